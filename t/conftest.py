@@ -1,11 +1,14 @@
 """Fixtures for every test under t/. Each daemon is stopped, and its exit checked, afterwards."""
 import contextlib
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import STOCK_MEMCACHED, Certificates, Daemon  # noqa: E402
+from harness import IS_ROOT, MEMCACHED, STOCK_MEMCACHED, Certificates, Daemon  # noqa: E402
 
 
 @pytest.fixture
@@ -36,6 +39,21 @@ def daemon(start):
 def client(daemon):
     """A connection to the `daemon` fixture."""
     return daemon.connect()
+
+
+@pytest.fixture
+def public_folder():
+    """A temporary folder that any user may write to, unlike tmp_path."""
+    with tempfile.TemporaryDirectory(prefix="quickslab-") as name:
+        Path(name).chmod(0o777)
+        yield Path(name)
+
+
+@pytest.fixture
+def unprivileged(public_folder):
+    """Options for start() that run the daemon as an ordinary user from its first instruction."""
+    wrapper = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"] if IS_ROOT else []
+    return {"binary": shutil.copy(MEMCACHED, public_folder), "wrapper": wrapper, "user": None}
 
 
 @pytest.fixture(scope="session")
