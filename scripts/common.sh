@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# What run, lint and test share. Sourcing this file changes to the top of the checkout.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+CORES=$(nproc)
+DAEMON_PACKAGES=(
+    gcc libc6-dev make autoconf automake pkg-config
+    libevent-dev libxxhash-dev libssl-dev libsasl2-dev libsystemd-dev
+)
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# install_packages PACKAGE...: installs those that are missing. A server among them, such as the
+# original memcached, is neither started now nor at the next boot.
+install_packages() (
+    missing=()
+    for package; do
+        status=$(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null) || :
+        [[ " $status" == *" installed "* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || exit 0
+
+    echo "Installing ${missing[*]}" >&2
+    policy=/usr/sbin/policy-rc.d
+    if [[ ! -e $policy && ! -L $policy ]]; then
+        trap 'as_root rm -f "$policy"' EXIT
+        printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+        as_root chmod 755 "$policy"
+    fi
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}"
+    for package in "${missing[@]}"; do
+        if [[ -e /etc/init.d/$package ]]; then as_root update-rc.d "$package" disable; fi
+    done
+)
+
+# Installs what a build with every feature needs, and brings build/source up to date. Builds start
+# from that copy because configure refuses a source folder that has itself been configured.
+prepare_source() {
+    install_packages "${DAEMON_PACKAGES[@]}" libmemcached-dev libncurses-dev libcmocka-dev rsync
+    mkdir -p build
+    rsync --recursive --links --perms --checksum --delete-after --filter=':- .gitignore' \
+        --exclude=/.git --exclude=/build ./ build/source/
+    autoreconf --install build/source
+}
+
+# configure_build NAME: makes build/NAME ready for make, with every feature on.
+configure_build() (
+    mkdir -p "build/$1"
+    cd "build/$1"
+    [[ Makefile -nt ../source/configure ]] || ../source/configure --quiet \
+        --enable-{tls,sasl,systemd,mcctl,unit-tests}
+)
