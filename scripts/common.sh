@@ -4,7 +4,6 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-CORES=$(nproc)
 DAEMON_PACKAGES=(
     gcc libc6-dev make autoconf automake pkg-config
     libevent-dev libxxhash-dev libssl-dev libsasl2-dev libsystemd-dev

@@ -138,8 +138,7 @@ def test_flags_are_accepted(start, flags):
 @pytest.mark.parametrize("flags", [
     pytest.param("-m 64 -p {port} -u nobody -l 127.0.0.1 -P {folder}/pid", id="debian"),
     pytest.param("-p {port} -u nobody -m 64 -c 1024 -l 127.0.0.1,::1", id="rhel", marks=needs_ipv6),
-    pytest.param("-p {port} -u nobody -m 64 -c 1024 -l 127.0.0.1,::1,localhost", id="openstack",
-                 marks=needs_ipv6),
+    pytest.param("-p {port} -u nobody -m 64 -c 1024 -l 127.0.0.2,localhost", id="openstack"),
     pytest.param("-u nobody -p {port} -v -l 127.0.0.1 -m 128 -c 500 -t 2 -I 2m", id="bitnami"),
     pytest.param("-u nobody -p {port} -v -l 127.0.0.1 -e{folder}/state", id="bitnami-persistent"),
     pytest.param("'-m 128' -o modern '-I 5m' '-c 16384' -v '-u 11211' -p {port} -l 127.0.0.1",
