@@ -1,1 +1,26 @@
-# mcctl.
+# mcctl, the tool for pools.
+if HAVE_MCCTL
+bin_PROGRAMS += mcctl
+dist_man_MANS += doc/mcctl.1
+endif
+
+mcctl_SOURCES = \
+	tools/mcctl/batch.c tools/mcctl/batch.h tools/mcctl/commands.def \
+	tools/mcctl/console.c tools/mcctl/console.h tools/mcctl/feed.c tools/mcctl/feed.h \
+	tools/mcctl/follow.c tools/mcctl/follow.h tools/mcctl/guard.c tools/mcctl/guard.h \
+	tools/mcctl/inspect.c tools/mcctl/job.c tools/mcctl/job.h tools/mcctl/main.c \
+	tools/mcctl/marks.c tools/mcctl/marks.h tools/mcctl/mirror.c \
+	tools/mcctl/node.c tools/mcctl/node.h \
+	tools/mcctl/options.c tools/mcctl/options.def tools/mcctl/options.h \
+	tools/mcctl/placement.c tools/mcctl/placement.h tools/mcctl/query.c tools/mcctl/query.h \
+	tools/mcctl/servers.c tools/mcctl/servers.h tools/mcctl/tls.h tools/mcctl/top.c \
+	tools/mcctl/wire.c tools/mcctl/wire.h
+if HAVE_OPENSSL
+mcctl_SOURCES += tools/mcctl/tls.c
+endif
+mcctl_CPPFLAGS = $(AM_CPPFLAGS) $(MCCTL_CFLAGS) $(OPENSSL_CFLAGS) $(XXHASH_CFLAGS)
+mcctl_LDADD = libbase.a $(MCCTL_LIBS) -lhashkit -lz $(OPENSSL_LIBS) $(XXHASH_LIBS)
+
+EXTRA_DIST += doc/clusters.md \
+	t/cluster/conftest.py t/cluster/pools.py t/cluster/test_copy.py t/cluster/test_mcctl.py \
+	t/cluster/test_placement.py t/cluster/test_pools.py t/cluster/test_rebalance.py

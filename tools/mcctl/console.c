@@ -1,0 +1,96 @@
+#include "tools/mcctl/console.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#define ERASE_LINE "\r\033[K"
+#define REDRAW_SECONDS 0.1
+
+static bool progress_is_shown;
+
+static void print_line(FILE *stream, const char *prefix, const char *format, va_list arguments) {
+    if (progress_is_shown)
+        fputs(ERASE_LINE, stderr);
+    progress_is_shown = false;
+    fputs(prefix, stream);
+    vfprintf(stream, format, arguments);
+    fputc('\n', stream);
+    fflush(stream);
+}
+
+void die(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(stderr, "mcctl: ", format, arguments);
+    va_end(arguments);
+    exit(EXIT_FAILURE);
+}
+
+void warn_user(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(stderr, "mcctl: warning: ", format, arguments);
+    va_end(arguments);
+}
+
+void tell_user(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(stdout, "", format, arguments);
+    va_end(arguments);
+}
+
+void put_bar(struct buf *out, double share, int width) {
+    long filled = lround(share * width);
+    for (int column = 0; column < width; column++)
+        buf_put(out, column < filled ? STR("#") : STR("."));
+}
+
+void show_progress(const char *what, uint64_t done, uint64_t total) {
+    static double drawn_at;
+    if (seconds_now() - drawn_at < REDRAW_SECONDS)
+        return;
+    drawn_at = seconds_now();
+    if (!isatty(STDERR_FILENO))
+        return;
+
+    double share = done < total ? (double)done / (double)total : 1;
+    struct buf line = {0};
+    buf_printf(&line, ERASE_LINE "%s [", what);
+    put_bar(&line, share, 30);
+    buf_printf(&line, "] %3.0f%%  %" PRIu64 " items", share * 100, done);
+    fwrite(line.data, 1, line.len, stderr);
+    buf_free(&line);
+    progress_is_shown = true;
+}
+
+const char *printable(struct str text) {
+    static char shown[120];
+    size_t length = MIN(text.len, sizeof(shown) - 1);
+    for (size_t i = 0; i < length; i++)
+        shown[i] = isascii(text.at[i]) && isprint(text.at[i]) ? text.at[i] : '?';
+    shown[length] = '\0';
+    return shown;
+}
+
+struct str typed_line(struct str line) {
+    struct str mark = STR("\xef\xbb\xbf");
+    return str_trim(str_starts_with(line, mark) ? str_skip(line, mark.len) : line);
+}
+
+void *allocated(void *pointer) {
+    if (!pointer)
+        die("out of memory");
+    return pointer;
+}
+
+double seconds_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}

@@ -1,0 +1,27 @@
+/* options.h: the command line, as declared in commands.def and options.def. */
+#pragma once
+
+#include "tools/mcctl/servers.h"
+
+typedef bool option_FLAG;
+typedef uint64_t option_NUMBER;
+typedef const char *option_TEXT; /* NULL if not given */
+typedef struct server_list option_LIST;
+
+struct options {
+#define OPTION(field, name, kind, ...) option_##kind field;
+#include "tools/mcctl/options.def"
+    char **operands;
+    int operand_count;
+};
+
+/* Written by options_parse() only. */
+extern struct options options;
+
+/* Each command returns the exit status. */
+typedef int command_fn(void);
+#define COMMAND(name, ...) command_fn run_##name;
+#include "tools/mcctl/commands.def"
+
+/* Returns the command to run. Exits after --help, --version or a mistake. */
+command_fn *options_parse(int argc, char **argv);

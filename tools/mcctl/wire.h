@@ -1,0 +1,48 @@
+/* wire.h: one connection to a server, over TCP, TLS or a Unix socket, and logged in.
+ *
+ * Requests are appended to `out`, and sent when a reply is awaited. What a read returns is
+ * borrowed from the connection until the next read. A failure ends the program with a message
+ * that names the server; under WIRE_MAY_FAIL it sets `problem`, and reads return nothing. */
+#pragma once
+
+#include "base/buf.h"
+#include "tools/mcctl/servers.h"
+
+enum wire_mode { WIRE_MUST_WORK, WIRE_MAY_FAIL };
+
+struct wire {
+    const struct server *server; /* NULL while closed */
+    enum wire_mode mode;
+    int fd;
+    struct ssl_st *tls;
+    struct buf out;
+    struct buf in;
+    size_t consumed; /* bytes at the start of `in` that were already returned */
+    char problem[200];
+};
+
+void wire_open(struct wire *wire, const struct server *server, enum wire_mode mode);
+
+/* Does nothing to a connection that is zeroed or closed. */
+void wire_close(struct wire *wire);
+
+void wire_fail(struct wire *wire, const char *format, ...) PRINTF_LIKE(2);
+
+static inline bool wire_failed(const struct wire *wire) {
+    return wire->problem[0] != '\0';
+}
+
+/* Sends all of `out`. */
+void wire_flush(struct wire *wire);
+
+/* The next line, without its CRLF or LF. */
+struct str wire_line(struct wire *wire);
+
+/* The same without waiting; false if no whole line has arrived. */
+bool wire_try_line(struct wire *wire, struct str *line);
+
+/* The next `size` bytes, which CRLF must follow. */
+struct str wire_block(struct wire *wire, size_t size);
+
+/* Sends one command, adding CRLF, and returns the first line of its reply. */
+struct str wire_ask(struct wire *wire, const char *format, ...) PRINTF_LIKE(2);
