@@ -47,7 +47,7 @@ static void send_command(struct run *run) {
     run->command_running = true;
 }
 
-/* The reply is a dump that ends with END, or one line. */
+/* A dump ends with END; any other command is answered in one line. */
 static void read_command_reply(struct run *run) {
     const size_t kept = sizeof run->command_tail;
     bool first = run->command_tail[kept - 1] == '\0';
@@ -58,10 +58,9 @@ static void read_command_reply(struct run *run) {
         return;
     }
     memcpy(run->command_tail, inbox + bytes.len, kept);
-    bool is_line = first && !str_starts_with(bytes, STR("key="));
-    if (is_line && !str_starts_with(bytes, STR("OK")) && !str_starts_with(bytes, STR("DELETED")))
+    if (first && memmem(bytes.at, MIN(bytes.len, sizeof "SERVER_ERROR"), "ERROR", strlen("ERROR")))
         wrong_reply(bytes);
-    if (is_line || memcmp(run->command_tail, "END\r\n", kept) == 0) {
+    if (!strstr(run->plan->during, "dump") || memcmp(run->command_tail, "END\r\n", kept) == 0) {
         run->command_running = false;
         run->tally->command_seconds = run->now - run->start;
     }

@@ -48,12 +48,10 @@ static void connect_unix(int fd, const char *path) {
         err(1, "cannot connect to %s", path);
 }
 
-/* Takes turns among loopback addresses: short connections would use up the ports of one. */
-static void prepare_tcp(int fd) {
+static void bind_next_loopback_address(int fd) {
     static uint32_t turn;
     struct sockaddr_in source = {.sin_family = AF_INET};
     source.sin_addr.s_addr = htonl(INADDR_LOOPBACK + turn++ % SOURCE_ADDRESSES);
-    set_option(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int));
     if (bind(fd, (struct sockaddr *)&source, sizeof source) != 0)
         err(1, "bind");
@@ -84,7 +82,9 @@ struct link link_open(const struct endpoint *server) {
         return link;
     }
     if (!datagrams)
-        prepare_tcp(link.fd);
+        set_option(link.fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    if (server->many_sources)
+        bind_next_loopback_address(link.fd);
     connect_loopback(link.fd, server->port);
     if (server->transport == TRANSPORT_TLS) {
         (void)signal(SIGPIPE, SIG_IGN); /* OpenSSL sends without MSG_NOSIGNAL */

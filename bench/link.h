@@ -13,7 +13,8 @@ enum transport { TRANSPORT_TCP, TRANSPORT_UDP, TRANSPORT_TLS, TRANSPORT_UNIX };
 struct endpoint {
     enum transport transport;
     size_t port;
-    const char *path; /* for TRANSPORT_UNIX */
+    const char *path;  /* for TRANSPORT_UNIX */
+    bool many_sources; /* for short connections, which would use up the ports of one address */
 };
 
 struct link {

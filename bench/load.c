@@ -91,6 +91,7 @@ static void configure(int argc, char **argv) {
     plan.server.transport =
         plan.server.path ? TRANSPORT_UNIX
                          : options_choose("transport", transport, transports, COUNT_OF(transports));
+    plan.server.many_sources = plan.reconnect;
     check_options();
 
     static char stem[LONGEST_KEY];

@@ -3,7 +3,9 @@
 bench_programs = bench/floor bench/load bench/replay
 EXTRA_PROGRAMS += $(bench_programs)
 CLEANFILES += $(bench_programs)
-EXTRA_DIST += bench/traces.py
+EXTRA_DIST += bench/README.md bench/client.php bench/features.py bench/figures.py \
+	bench/footprint.py bench/hits.py bench/lab.py bench/latency.py bench/report.py bench/run.py \
+	bench/server.py bench/soak.py bench/speed.py bench/traces.py
 
 bench_client_sources = \
 	bench/data.c bench/data.h bench/link.c bench/link.h bench/options.c bench/options.h
@@ -20,5 +22,21 @@ bench_replay_SOURCES = $(bench_client_sources) bench/replay.c
 bench_replay_CFLAGS = $(bench_load_CFLAGS)
 bench_replay_LDADD = $(bench_load_LDADD)
 
-.PHONY: bench-programs
+bench_python = /usr/bin/python3 -B
+OURS = ./memcached
+STOCK = memcached
+SOAK_SECONDS = 900
+SOAK_RATE = 0
+
+.PHONY: bench bench-programs soak
 bench-programs: $(bench_programs)
+
+bench: all bench-programs
+	@set -f; $(bench_python) $(srcdir)/bench/run.py --ours '$(OURS)' --stock '$(STOCK)' \
+		$(TRACES:%=--trace %) $(BENCH_FLAGS) $(ONLY)
+
+soak: all
+	@$(bench_python) $(srcdir)/bench/soak.py --seconds $(SOAK_SECONDS) --rate $(SOAK_RATE) '$(OURS)'
+
+CLEANFILES += bench/results.json bench/speed.svg bench/speed.png bench/miss-ratio.svg \
+	bench/miss-ratio.png bench/tls.key bench/tls.pem bench/cache/*

@@ -80,10 +80,6 @@ def ttl_mix(rng: random.Random) -> Trace:
         yield f"{lasting + max(0, step - 100)} 30 200 get\n"
 
 
-def uniform(keys: int, value_size: int, requests: int, rng: random.Random, first: int = 0) -> Trace:
-    return (f"{first + rng.randrange(keys)} 20 {value_size}\n" for _ in range(requests))
-
-
 GENERATORS: dict[str, Callable[[random.Random], Trace]] = {
     "zipf-small": partial(zipf, small_values, 2_000_000, 3_000_000),
     "zipf-pareto": partial(zipf, pareto_values, 1_000_000, 2_000_000),
