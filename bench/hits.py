@@ -16,7 +16,7 @@ from server import Server, run
 from traces import CACHE_MB
 
 MISSED = "% missed"
-CURVE_MB = (8, 16, 32, 64, 128)
+CURVE_MB = (16, 24, 32, 64, 128)  # below these, stock takes more memory than -m says
 WITHIN_TWO_POINTS = Target("≤ stock + 2", lambda ours, stock: ours <= stock + 2)
 
 

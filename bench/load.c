@@ -19,7 +19,10 @@ static const char *const transports[] = {"tcp", "udp", "tls"};
 static const char *const operations[] = {"get",   "set",    "miss",   "incr",
                                          "touch", "append", "delete", "cas"};
 
-enum { ROUNDS_PER_PASS = 4, FILL_BATCH_BYTES = 64 * KB };
+enum { ROUNDS_PER_PASS = 4 };
+
+/* A batch of the fill fits one TLS record, since stock 1.6.38 can stall on a longer one. */
+enum { FILL_BATCH_BYTES = 12 * KB, SET_FRAMING_BYTES = 32 };
 
 static struct plan plan = {
     .server.port = 11211, .connections = 16, .seconds = 1, .compare_every = 16};
@@ -127,7 +130,8 @@ static void fill(size_t first, size_t end) {
                            .compare_every = 1};
     struct workload sets = work;
     sets.operation = OP_SET;
-    sets.depth = howmany(FILL_BATCH_BYTES, key_size + MAX(value_size, value_max));
+    sets.depth =
+        howmany(FILL_BATCH_BYTES, SET_FRAMING_BYTES + key_size + MAX(value_size, value_max));
     sets.each_once = true;
     sets.next = first;
     sets.end = end;

@@ -15,7 +15,7 @@ OURS_COLOUR, PEER_COLOUR, SHORT_COLOUR = "#2b6cb0", "#718096", "#dd8a2e"
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.4g}"
 
 
 def print_cells(*cells: str) -> None:
