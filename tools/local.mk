@@ -6,7 +6,8 @@ endif
 
 mcctl_SOURCES = \
 	tools/mcctl/batch.c tools/mcctl/batch.h tools/mcctl/commands.def \
-	tools/mcctl/console.c tools/mcctl/console.h tools/mcctl/feed.c tools/mcctl/feed.h \
+	tools/mcctl/console.c tools/mcctl/console.h tools/mcctl/dump.c tools/mcctl/dump.h \
+	tools/mcctl/feed.c tools/mcctl/feed.h \
 	tools/mcctl/follow.c tools/mcctl/follow.h tools/mcctl/guard.c tools/mcctl/guard.h \
 	tools/mcctl/inspect.c tools/mcctl/job.c tools/mcctl/job.h tools/mcctl/main.c \
 	tools/mcctl/marks.c tools/mcctl/marks.h tools/mcctl/mirror.c \

@@ -70,7 +70,7 @@ void show_progress(const char *what, uint64_t done, uint64_t total) {
 }
 
 const char *printable(struct str text) {
-    static char shown[120];
+    static _Thread_local char shown[120];
     size_t length = MIN(text.len, sizeof(shown) - 1);
     for (size_t i = 0; i < length; i++)
         shown[i] = isascii(text.at[i]) && isprint(text.at[i]) ? text.at[i] : '?';

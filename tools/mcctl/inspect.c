@@ -7,9 +7,9 @@
 
 #include "base/encode.h"
 #include "tools/mcctl/console.h"
+#include "tools/mcctl/dump.h"
 #include "tools/mcctl/options.h"
 #include "tools/mcctl/placement.h"
-#include "tools/mcctl/query.h"
 
 #define PLAN_KEYS 200000
 #define PLAN_BAR_WIDTH 40
@@ -139,12 +139,11 @@ int run_plan(void) {
 int run_keys(void) {
     struct str prefix = str_of(options.prefix ? options.prefix : "");
     for (size_t i = 0; i < options.servers.count; i++) {
-        struct dump dump;
-        dump_open(&dump, &options.servers.at[i]);
-        for (struct str key; dump_next(&dump, &key);)
-            if (str_starts_with(key, prefix))
-                print_key(key, NULL);
-        dump_close(&dump);
+        struct dump *dump = dump_open(&options.servers.at[i]);
+        for (struct listed item; dump_next(dump, &item);)
+            if (str_starts_with(item.key, prefix))
+                print_key(item.key, NULL);
+        dump_close(dump);
     }
     return EXIT_SUCCESS;
 }

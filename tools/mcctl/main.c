@@ -2,7 +2,7 @@
  *
  *   commands   inspect.c (locate, plan, keys)   top.c   mirror.c (copy, rebalance)
  *   copying    follow.c  batch.c  job.c  node.c  marks.c  guard.c  feed.c
- *   talking    query.c  wire.c  tls.c
+ *   talking    dump.c  query.c  wire.c  tls.c
  *   the rest   options.c  servers.c  placement.c  console.c */
 #include <errno.h>
 #include <signal.h>

@@ -24,6 +24,7 @@
 #include <stdlib.h>
 
 #include "tools/mcctl/console.h"
+#include "tools/mcctl/dump.h"
 #include "tools/mcctl/follow.h"
 #include "tools/mcctl/options.h"
 
@@ -47,7 +48,7 @@ struct mirror {
 };
 
 /* Deals with one item of a walk. Returns whether that counts against --rate. */
-typedef bool visit_fn(struct mirror *, struct node *, struct str key, const struct dump *);
+typedef bool visit_fn(struct mirror *, struct node *, struct listed);
 
 static volatile sig_atomic_t signals;
 
@@ -84,12 +85,11 @@ static void walk(struct mirror *mirror, const struct server_list *pool, const ch
     for (struct node *node = mirror->job.nodes; node < mirror->job.end; node++) {
         if (servers_find(pool, node->server->name) < 0)
             continue;
-        struct dump dump;
-        dump_open(&dump, node->server);
+        struct dump *dump = dump_open(node->server);
         uint64_t work = 0;
         double began_at = seconds_now();
-        for (struct str key; !is_interrupted(mirror) && dump_next(&dump, &key);) {
-            work += visit(mirror, node, key, &dump);
+        for (struct listed item; !is_interrupted(mirror) && dump_next(dump, &item);) {
+            work += visit(mirror, node, item);
             if (++mirror->listed % BATCH_KEYS != 0 && work < step)
                 continue;
             take_turns(mirror, options.rate ? began_at + (double)work / (double)options.rate : 0);
@@ -97,64 +97,58 @@ static void walk(struct mirror *mirror, const struct server_list *pool, const ch
             work = 0;
             began_at = seconds_now();
         }
-        dump_close(&dump);
+        dump_close(dump);
         take_turns(mirror, 0);
     }
 }
 
 /* The source that an item on a target is a copy of, or NULL. */
 static struct node *followed_source(struct job *job, struct node *node, struct route route,
-                                    const struct dump *dump) {
-    struct node *source = job_source_of(job, route, marks_lookup(&node->marks, dump_cas(dump)));
+                                    uint64_t cas) {
+    struct node *source = job_source_of(job, route, marks_lookup(&node->marks, cas));
     return source == node ? NULL : source;
 }
 
 /* Finds the copies whose originals have gone, which the source's own list cannot show. */
-static bool check_copy(struct mirror *mirror, struct node *node, struct str key,
-                       const struct dump *dump) {
+static bool check_copy(struct mirror *mirror, struct node *node, struct listed item) {
     struct job *job = &mirror->job;
-    struct route route = job_route(job, key);
+    struct route route = job_route(job, item.key);
     if (!job_is_target(job, route, node))
         return false;
     node->is_blank = false;
-    struct node *source = followed_source(job, node, route, dump);
+    struct node *source = followed_source(job, node, route, item.cas);
     if (source)
-        batch_add(mirror->batches[source - job->nodes], key, route);
+        batch_add(mirror->batches[source - job->nodes], item.key, route);
     else if (!job_is_old_home(job, route, node))
-        mirror->kept += marks_lookup(&node->marks, dump_cas(dump)) == MARK_NONE;
+        mirror->kept += marks_lookup(&node->marks, item.cas) == MARK_NONE;
     return source != NULL;
 }
 
-static bool copy_item(struct mirror *mirror, struct node *node, struct str key,
-                      const struct dump *dump) {
-    (void)dump;
+static bool copy_item(struct mirror *mirror, struct node *node, struct listed item) {
     struct job *job = &mirror->job;
-    struct route route = job_route(job, key);
+    struct route route = job_route(job, item.key);
     mirror->strays += !job_is_old_home(job, route, node) && !job_is_new_home(job, route, node);
     if (!job_is_source(job, route, node))
         return false;
-    batch_add(mirror->batches[node - job->nodes], key, route);
+    batch_add(mirror->batches[node - job->nodes], item.key, route);
     return true;
 }
 
-static bool settle_copy(struct mirror *mirror, struct node *node, struct str key,
-                        const struct dump *dump) {
-    struct route route = job_route(&mirror->job, key);
+static bool settle_copy(struct mirror *mirror, struct node *node, struct listed item) {
+    struct route route = job_route(&mirror->job, item.key);
     if (!job_is_target(&mirror->job, route, node) ||
-        !followed_source(&mirror->job, node, route, dump))
+        !followed_source(&mirror->job, node, route, item.cas))
         return false;
-    node_settle(node, key, dump_cas(dump));
+    node_settle(node, item.key, item.cas);
     return true;
 }
 
-static bool discard_original(struct mirror *mirror, struct node *node, struct str key,
-                             const struct dump *dump) {
-    (void)dump;
-    struct route route = job_route(&mirror->job, key);
+static bool discard_original(struct mirror *mirror, struct node *node, struct listed item) {
+    struct route route = job_route(&mirror->job, item.key);
     if (!job_is_old_home(&mirror->job, route, node) || job_is_new_home(&mirror->job, route, node) ||
-        !node_can_address(key))
+        !node_can_address(item.key))
         return false;
-    node_discard(node, key);
+    node_discard(node, item.key);
     return true;
 }
 

@@ -1,4 +1,4 @@
-/* query.h: what a server reports about itself: its statistics and its keys. */
+/* query.h: what a server reports about itself. */
 #pragma once
 
 #include "tools/mcctl/wire.h"
@@ -8,8 +8,9 @@
 /* Stats that mcctl uses, from `stats`. One that the server lacks reads as 0. */
 #define SERVER_STATS(X)                                                                            \
     X(pid)                                                                                         \
-    X(time) X(uptime) X(curr_items) X(bytes) X(limit_maxbytes) X(evictions) X(curr_connections)    \
-        X(cmd_get) X(cmd_set) X(cmd_touch) X(cmd_flush) X(get_hits) X(get_misses) X(delete_hits)   \
+    X(time)                                                                                        \
+    X(uptime) X(curr_items) X(bytes) X(limit_maxbytes) X(evictions) X(curr_connections) X(cmd_get) \
+        X(cmd_set) X(cmd_touch) X(cmd_flush) X(get_hits) X(get_misses) X(delete_hits)              \
             X(delete_misses) X(incr_hits) X(incr_misses) X(decr_hits) X(decr_misses)               \
                 X(log_worker_dropped) X(log_watcher_skipped)
 
@@ -29,21 +30,3 @@ bool stats_next(struct wire *wire, struct str *name, struct str *value);
 
 /* The value of `name`, such as " key=", in a line of a dump or a watch; empty if it has none. */
 struct str line_field(struct str line, struct str name);
-
-/* A pass over a server's keys, on a connection of its own. It lists every item that is there from
- * start to end. Items that come or go meanwhile may be listed or not. */
-struct dump {
-    struct wire wire;
-    struct str line;
-    bool has_begun;
-    char key[MAX_KEY];
-};
-
-void dump_open(struct dump *dump, const struct server *server);
-void dump_close(struct dump *dump);
-
-/* False at the end. `key` lasts until the next call. */
-bool dump_next(struct dump *dump, struct str *key);
-
-/* The CAS value of the item that was listed last. */
-uint64_t dump_cas(const struct dump *dump);
