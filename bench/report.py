@@ -74,13 +74,14 @@ def draw_speed(axes: Any, rows: list[Record]) -> None:
 def draw_curve(axes: Any, rows: list[Record]) -> None:
     axes.figure.set_size_inches(6, 3.4)
     sizes = [row["megabytes"] for row in rows]
+    highest = max(max(row["ours"], row["peer"]) for row in rows)
     axes.plot(sizes, [row["peer"] for row in rows], "s--", color=PEER_COLOUR, label="stock")
     axes.plot(sizes, [row["ours"] for row in rows], "o-", color=OURS_COLOUR, label="quickslab")
     axes.set_xscale("log", base=2)
     axes.set_xticks(sizes, map(str, sizes))
-    axes.set(xlabel="Memory (-m), MB", ylabel="Requests missed, %", ylim=(0, None))
+    axes.set(xlabel="Memory (-m), MB", ylabel="Requests missed, %", ylim=(0, 1.1 * highest))
     axes.grid(alpha=0.3)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left")
 
 
 def draw_charts(results: Path, suffix: str = ".svg") -> list[Path]:
