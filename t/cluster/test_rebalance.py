@@ -108,6 +108,7 @@ def test_a_pool_grows_under_a_writer(start_either, launch, placement):
         rebalance.finish()
     found = new.read()
     assert found.items() <= truth.items()
+    # On a loaded machine the original may drop lines, and then new keys are rightly left out.
     if "quickslab_version" in new.servers[0].stats() or "dropped" not in rebalance.output:
         assert len(found) >= 0.99 * len(truth)
     assert_no_copy_left_behind(new)

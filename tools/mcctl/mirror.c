@@ -202,7 +202,7 @@ static bool follow_until_signal(struct mirror *mirror) {
         run_pass(mirror);
         pass_at = seconds_now() + REST_SECONDS + REST_FACTOR * (seconds_now() - began_at);
         follow_catch_up(follower);
-        if (owes_notice && !follower->needs_pass) {
+        if (owes_notice && !follower->needs_pass && !is_interrupted(mirror)) {
             announce_caught_up(mirror);
             has_caught_up = true;
             owes_notice = false;

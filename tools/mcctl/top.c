@@ -14,6 +14,7 @@
 #define SAMPLE_SECONDS 1.0
 #define HISTORY 256
 #define HOT_KEYS 20
+#define LEVELS 8 /* heights that a column of a graph can have */
 #define GRAPH_COLUMN 22
 #define FIGURE_WIDTH 9
 
@@ -198,8 +199,8 @@ static double full_scale(enum figure figure, size_t samples) {
 }
 
 static void draw_graph(int row, enum figure figure) {
-    static const char *const blocks[] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
-    static const char *const plain[] = {"_", ".", ",", "-", "=", "+", "*", "#"};
+    static const char *const blocks[LEVELS] = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    static const char *const plain[LEVELS] = {"_", ".", ",", "-", "=", "+", "*", "#"};
     const char *const *levels = strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? blocks : plain;
     enum unit unit = figure_info[figure].unit;
     int width = CLAMP(COLS - GRAPH_COLUMN - FIGURE_WIDTH - 4, 0, HISTORY);
@@ -214,7 +215,7 @@ static void draw_graph(int row, enum figure figure) {
         double value = history[age].figures[figure];
         if (!isnan(value))
             mvaddstr(row, GRAPH_COLUMN + width - 1 - (int)age,
-                     levels[lround(value / fmax(scale, 1) * (double)(COUNT_OF(blocks) - 1))]);
+                     levels[lround(value / fmax(scale, 1) * (LEVELS - 1))]);
     }
     attroff(COLOR_PAIR(figure + 1));
 }
