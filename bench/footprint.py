@@ -122,8 +122,9 @@ def reclaim(lab: Lab) -> Iterator[Figure]:
 
     def flush(server: Server) -> float:
         lab.fill(server, items)
+        start = time.monotonic()  # a server may do the freeing before it answers
         server.ask("flush_all")
-        return until_empty(server)
+        return min(time.monotonic() - start + until_empty(server), GIVE_UP_SECONDS)
 
     for kind, measure in ("expired", expire), ("flushed", flush):
         yield within_3_seconds(f"1M {kind} items freed, unread",
