@@ -1,9 +1,13 @@
 ACLOCAL_AMFLAGS = -I m4
+ARFLAGS = cr
 
-AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -include config.h
-AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread
+AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -include config.h $(FORTIFY_CPPFLAGS) \
+	$(EVENT_CFLAGS) $(XXHASH_CFLAGS) $(OPENSSL_CFLAGS) $(SASL_CFLAGS) $(SYSTEMD_CFLAGS)
+# A chunk is read as an item, a piece or a free chunk in turn, hence no strict aliasing.
+AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-strict-aliasing $(EXTRA_CFLAGS)
+AM_LDFLAGS = $(EXTRA_LDFLAGS)
 
-bin_PROGRAMS =
+bin_PROGRAMS = memcached
 check_PROGRAMS =
 noinst_PROGRAMS =
 EXTRA_PROGRAMS =
@@ -11,12 +15,34 @@ dist_man_MANS =
 CLEANFILES =
 EXTRA_DIST = LICENSE
 
-noinst_LIBRARIES = libbase.a
+# Each layer is a library, so that a call upwards fails to link in the tests.
+noinst_LIBRARIES = libprotocol.a libengine.a libbase.a
+ENGINE_LIBS = libengine.a libbase.a
+PROTOCOL_LIBS = libprotocol.a $(ENGINE_LIBS) $(SASL_LIBS)
+
+memcached_SOURCES = memcached.c thread.c thread.h conn.c conn.h worker.h
+memcached_LDADD = $(PROTOCOL_LIBS) $(EVENT_LIBS) $(OPENSSL_LIBS) $(SYSTEMD_LIBS)
+
+libprotocol_a_SOURCES = \
+	proto.c proto.h request.h reply.c reply.h command.c command.h \
+	proto_text.c proto_meta.c meta_flags.c meta_flags.h proto_bin.c
+
+libengine_a_SOURCES = \
+	cache.c cache.h items.c items.h assoc.c assoc.h slabs.c slabs.h hash.c hash.h \
+	engine/context.h engine/crawler.c engine/crawler.h engine/entry.c engine/entry.h \
+	engine/events.c engine/events.h engine/evict.c engine/evict.h engine/expiry.c engine/expiry.h \
+	engine/lifecycle.c engine/policy.c engine/policy.h engine/prefetch.c \
+	engine/rebalance.c engine/rebalance.h engine/scan.c engine/scan.h \
+	engine/sizing.c engine/sizing.h engine/verify.c engine/walk.c engine/walk.h
 
 libbase_a_SOURCES = \
-	base/buf.c base/buf.h base/check.c base/check.h base/encode.c base/encode.h \
-	base/str.c base/str.h base/util.h
+	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
+	base/encode.c base/encode.h base/log.c base/log.h base/region.c base/region.h \
+	base/stats.c base/stats.def base/stats.h base/str.c base/str.h base/util.h
 
+include admin/local.mk
+include net/local.mk
+include service/local.mk
 include bench/local.mk
 include t/local.mk
 include tools/local.mk

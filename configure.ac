@@ -1,5 +1,5 @@
 AC_INIT([quickslab], [0.1.0])
-AC_CONFIG_SRCDIR([base/str.c])
+AC_CONFIG_SRCDIR([memcached.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])
@@ -12,8 +12,17 @@ AM_PROG_AR
 AC_PROG_RANLIB
 PKG_PROG_PKG_CONFIG
 
-AC_SEARCH_LIBS([__b64_pton], [resolv], [], [AC_MSG_ERROR([base64 from libresolv is missing])])
-AC_SEARCH_LIBS([pow], [m])
+QS_ADD_FLAGS([EXTRA_CFLAGS], [-fPIE -fstack-protector-strong -fstack-clash-protection])
+QS_ADD_FLAGS([EXTRA_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,--as-needed])
+# A distribution may have chosen its own level, and the sanitizers do better without.
+AS_CASE(["$CPPFLAGS $CFLAGS"], [*_FORTIFY_SOURCE*|*-fsanitize=*], [],
+  [QS_ADD_FLAGS([FORTIFY_CPPFLAGS], [-D_FORTIFY_SOURCE=2])])
+# A request crosses many small files; link-time optimisation makes one path of them.
+AS_CASE(["$CC $CFLAGS"], [*clang*|*-fsanitize=*|*-fno-lto*], [],
+  [QS_ADD_FLAGS([EXTRA_CFLAGS], [-flto=auto])])
+
+LIBS="-lresolv $LIBS"
+LIBS="-lm $LIBS"
 PKG_CHECK_MODULES([EVENT], [libevent >= 2.1])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 

@@ -1,11 +1,6 @@
 #include "base/str.h"
 
 #include <ctype.h>
-#include <strings.h>
-
-bool str_is(struct str text, const char *word) {
-    return text.len == strlen(word) && (text.len == 0 || strncasecmp(text.at, word, text.len) == 0);
-}
 
 struct str str_trim(struct str text) {
     while (text.len > 0 && isspace((unsigned char)text.at[0]))
@@ -22,12 +17,6 @@ struct str str_cut(struct str *rest, char separator) {
     struct str head = {rest->at, found ? (size_t)(found - rest->at) : rest->len};
     *rest = str_skip(*rest, head.len + (found != NULL));
     return head;
-}
-
-struct str str_token(struct str *rest) {
-    while (rest->len > 0 && rest->at[0] == ' ')
-        *rest = str_skip(*rest, 1);
-    return str_cut(rest, ' ');
 }
 
 bool str_to_u64(struct str text, uint64_t *number) {

@@ -1,6 +1,7 @@
 /* str.h: borrowed bytes as pointer and length. Nothing here allocates or needs a closing NUL. */
 #pragma once
 
+#include <endian.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -33,8 +34,24 @@ static inline bool str_starts_with(struct str text, struct str prefix) {
     return text.len >= prefix.len && str_eq((struct str){text.at, prefix.len}, prefix);
 }
 
+ALWAYS_INLINE char ascii_lower(char byte) {
+    return (char)(byte >= 'A' && byte <= 'Z' ? byte - 'A' + 'a' : byte);
+}
+
+ALWAYS_INLINE bool str_eq_nocase(struct str a, struct str b) {
+    if (a.len != b.len)
+        return false;
+    for (size_t i = 0; i < a.len; i++) {
+        if (a.at[i] != b.at[i] && ascii_lower(a.at[i]) != ascii_lower(b.at[i]))
+            return false;
+    }
+    return true;
+}
+
 /* Whether `text` is `word`, in any letter case. */
-bool str_is(struct str text, const char *word);
+static inline bool str_is(struct str text, const char *word) {
+    return str_eq_nocase(text, str_of(word));
+}
 
 /* Without the white space at either end. */
 struct str str_trim(struct str text);
@@ -43,7 +60,29 @@ struct str str_trim(struct str text);
 struct str str_cut(struct str *rest, char separator);
 
 /* Returns the next run of bytes other than spaces, empty at the end, and moves `rest` past it. */
-struct str str_token(struct str *rest);
+ALWAYS_INLINE struct str str_token(struct str *rest) {
+    typedef char bytes16 __attribute__((vector_size(16), aligned(1)));
+    const char *end = rest->at + rest->len;
+    const char *start = rest->at;
+    while (start < end && *start == ' ')
+        start++;
+    const char *at = start;
+    for (; end - at >= 16; at += 16) {
+        union {
+            bytes16 bytes;
+            uint64_t words[2];
+        } spaces = {*(const bytes16 *)at == ' '};
+        if (spaces.words[0] | spaces.words[1]) {
+            at += spaces.words[0] ? __builtin_ctzll(le64toh(spaces.words[0])) / 8
+                                  : __builtin_ctzll(le64toh(spaces.words[1])) / 8 + 8;
+            break;
+        }
+    }
+    while (at < end && *at != ' ')
+        at++;
+    *rest = (struct str){at + (at < end), (size_t)(end - at) - (at < end)};
+    return (struct str){start, (size_t)(at - start)};
+}
 
 /* Decimal digits and nothing else; false if there are none or the number does not fit. */
 bool str_to_u64(struct str text, uint64_t *number);

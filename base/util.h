@@ -1,6 +1,7 @@
 /* util.h: sizes and small arithmetic. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <sys/param.h> /* MIN, MAX, howmany, roundup */
 
@@ -16,3 +17,13 @@
 /* For the few functions on the path of every request that the compiler would leave out of line. */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* Marks a function that reads shared memory without its lock, for hints only: whatever it finds is
+ * checked again under the lock before anything relies on it. */
+#define UNLOCKED_HINT __attribute__((no_sanitize("thread")))
+
+/* For an atomic whose value orders nothing else. */
+#define load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
+#define store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+/* Cheaper than an atomic addition, and right only where one thread does all the writing. */
+#define add_relaxed(object, amount) store_relaxed(object, load_relaxed(object) + (amount))

@@ -1,0 +1,11 @@
+/* watch.h: streams of events for the clients that asked with `watch`. */
+#pragma once
+
+#include "cache.h"
+
+/* Whether anyone would hear of watch_connection(). Cheap. */
+bool watch_wants_connections(void);
+
+/* A connection opened, if `close_reason` is NULL, or closed. */
+void watch_connection(struct cache_ctx *ctx, int client, const char *transport, const char *host,
+                      unsigned port, const char *close_reason);

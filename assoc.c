@@ -1,0 +1,206 @@
+#include "assoc.h"
+
+#include <stdlib.h>
+
+#include "base/check.h"
+#include "base/region.h"
+
+/* An overflow counter that reaches this stays there until its stripe is rebuilt. */
+#define OVERFLOW_STUCK UINT8_MAX
+#define PREFETCH_AHEAD 16
+
+struct table table;
+
+static struct region memory;
+static _Atomic uint32_t row_count;
+
+bool assoc_init(void) {
+    table.pitch = stripes.count + 1;
+    if (!region_reserve(&memory, slabs.capacity / 2))
+        return false;
+    table.buckets = (struct bucket *)memory.start;
+    row_count = 0;
+    return assoc_set_rows(1);
+}
+
+void assoc_destroy(void) {
+    region_free(&memory);
+}
+
+struct stripe *assoc_stripe_of(const struct bucket *bucket) {
+    return &stripes.all[(size_t)(bucket - table.buckets) % table.pitch];
+}
+
+/* Looks for `wanted` if that is given, and for `key` if not. */
+ALWAYS_INLINE struct item *probe(const struct stripe *stripe, uint64_t hash, struct str key,
+                                 const struct item *wanted, struct slot *slot) {
+    uint32_t home = assoc_row(stripe, hash_position(hash));
+    for (uint32_t row = home;;) {
+        struct bucket *bucket = assoc_bucket(stripe, row);
+        FOR_EACH_SLOT (index, bucket_match(bucket, assoc_tag(hash))) {
+            struct item *item = bucket_item(bucket, index);
+            if (wanted ? item == wanted : str_eq(item_key(item), key)) {
+                *slot = (struct slot){bucket, index};
+                return item;
+            }
+        }
+        row = assoc_next_row(stripe, row);
+        if (bucket->overflow[hash_lane(hash)] == 0 || row == home)
+            return NULL;
+    }
+}
+
+struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
+                        struct slot *slot) {
+    return probe(stripe, hash, key, NULL, slot);
+}
+
+bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,
+                     struct slot *slot) {
+    return probe(stripe, hash, STR(""), item, slot) != NULL;
+}
+
+struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash) {
+    struct bucket *home = assoc_home(stripe, hash);
+    FOR_EACH_SLOT (index, bucket_match(home, TAG_GHOST)) {
+        if (home->ref_low[index] == hash_position(hash))
+            return (struct slot){home, index};
+    }
+    return (struct slot){0};
+}
+
+/* An empty slot, or else a ghost's. The hash picks the ghost, so that a few of them live long. */
+static struct slot room_in(struct bucket *bucket, uint64_t hash) {
+    slot_set free = bucket_match(bucket, TAG_EMPTY);
+    if (free == 0)
+        free = bucket_match(bucket, TAG_GHOST);
+    if (free == 0)
+        return (struct slot){0};
+    unsigned start = hash_position(hash) % BUCKET_SLOTS;
+    unsigned distance = (unsigned)__builtin_ctz((free | free << BUCKET_SLOTS) >> start);
+    return (struct slot){bucket, (start + distance) % BUCKET_SLOTS};
+}
+
+struct slot assoc_find_room(const struct stripe *stripe, uint64_t hash) {
+    uint32_t home = assoc_row(stripe, hash_position(hash));
+    for (uint32_t row = home;;) {
+        struct slot room = room_in(assoc_bucket(stripe, row), hash);
+        row = assoc_next_row(stripe, row);
+        if (room.bucket || row == home)
+            return room;
+    }
+}
+
+/* Counts an item in or out of the buckets between its home and the one that holds it. */
+static void count_overflow(struct stripe *stripe, uint64_t hash, const struct bucket *holder,
+                           int change) {
+    uint32_t row = assoc_row(stripe, hash_position(hash));
+    for (; assoc_bucket(stripe, row) != holder; row = assoc_next_row(stripe, row)) {
+        uint8_t *counter = &assoc_bucket(stripe, row)->overflow[hash_lane(hash)];
+        if (*counter != OVERFLOW_STUCK)
+            *counter = (uint8_t)(*counter + change);
+    }
+}
+
+void assoc_replace(struct slot slot, struct item *item) {
+    uint64_t ref = slabs_ref(item);
+    unsigned shift = 4 * slot.index;
+    slot.bucket->ref_low[slot.index] = (uint32_t)ref;
+    slot.bucket->ref_high = (slot.bucket->ref_high & ~(15U << shift)) | (uint32_t)(ref >> 32)
+                                                                            << shift;
+}
+
+void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
+                  uint16_t standing) {
+    count_overflow(stripe, hash, room.bucket, +1);
+    room.bucket->tags[room.index] = assoc_tag(hash);
+    *slot_standing(room) = standing;
+    assoc_replace(room, item);
+}
+
+/* A ghost lives in its home bucket or nowhere. */
+static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t standing) {
+    struct slot room = room_in(assoc_home(stripe, hash), hash);
+    if (room.bucket) {
+        room.bucket->tags[room.index] = TAG_GHOST;
+        room.bucket->ref_low[room.index] = hash_position(hash);
+        *slot_standing(room) = standing;
+    }
+}
+
+void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost) {
+    count_overflow(stripe, hash, slot.bucket, -1);
+    slot.bucket->tags[slot.index] = TAG_EMPTY;
+    if (leave_ghost)
+        add_ghost(stripe, hash, *slot_standing(slot));
+}
+
+uint32_t assoc_rows(void) {
+    return row_count;
+}
+
+size_t assoc_bytes(uint32_t rows) {
+    return rows * table.pitch * sizeof(struct bucket);
+}
+
+bool assoc_set_rows(uint32_t rows) {
+    size_t old_size = assoc_bytes(row_count);
+    size_t size = assoc_bytes(rows);
+    if (!region_extend(&memory, size))
+        return false;
+    row_count = rows;
+    if (size < old_size)
+        region_release(&memory, size, old_size - size);
+    region_prefer_huge(&memory, 0, size);
+    return true;
+}
+
+/* What a slot held, while its stripe is rebuilt. */
+struct occupant {
+    struct item *item; /* NULL for a ghost */
+    uint16_t standing;
+    uint32_t position; /* a ghost's */
+};
+
+/* Lists the items from the start of `occupants`, and the ghosts from its end. */
+static void list_occupants(const struct stripe *stripe, struct occupant *occupants, size_t *items,
+                           size_t *first_ghost) {
+    for (uint32_t row = 0; row < stripe->rows; row++) {
+        const struct bucket *bucket = assoc_bucket(stripe, row);
+        __builtin_prefetch(assoc_bucket(stripe, MIN(row + PREFETCH_AHEAD, stripe->rows - 1)));
+        FOR_EACH_SLOT (index, bucket_items(bucket))
+            occupants[(*items)++] =
+                (struct occupant){bucket_item(bucket, index), bucket->standing[index], 0};
+        FOR_EACH_SLOT (index, bucket_match(bucket, TAG_GHOST))
+            occupants[--*first_ghost] =
+                (struct occupant){NULL, bucket->standing[index], bucket->ref_low[index]};
+    }
+}
+
+bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
+    size_t slots = (size_t)stripe->rows * BUCKET_SLOTS;
+    struct occupant *occupants = malloc(slots * sizeof *occupants);
+    size_t items = 0;
+    size_t first_ghost = slots;
+    if (occupants)
+        list_occupants(stripe, occupants, &items, &first_ghost);
+    if (!occupants || items > (size_t)rows * BUCKET_SLOTS) {
+        free(occupants);
+        return false;
+    }
+    for (uint32_t row = 0; row < MAX(rows, stripe->rows); row++)
+        *assoc_bucket(stripe, row) = (struct bucket){0};
+    stripe->rows = rows;
+    for (size_t i = 0; i < items; i++) {
+        const struct item *ahead = occupants[MIN(i + PREFETCH_AHEAD, items - 1)].item;
+        __builtin_prefetch(ahead);
+        __builtin_prefetch(ahead->bytes + CACHE_LINE / 2);
+        uint64_t hash = hash_key(item_key(occupants[i].item));
+        assoc_insert(stripe, hash, assoc_find_room(stripe, hash), occupants[i].item,
+                     occupants[i].standing);
+    }
+    for (size_t i = first_ghost; i < slots; i++)
+        add_ghost(stripe, (uint64_t)occupants[i].position << 32, occupants[i].standing);
+    free(occupants);
+    return true;
+}

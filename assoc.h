@@ -1,0 +1,137 @@
+/* assoc.h: the hash table.
+ *
+ * Buckets form a grid with a column for each stripe. A key's hash picks its column and its home
+ * row; if that bucket is full, the key goes to the next row with room. So a stripe's lock covers
+ * everything that a lookup reads, a column can be rebuilt with more rows or fewer by itself, and
+ * the table stays one dense array that grows and shrinks at its end.
+ *
+ * A slot that holds no item may hold a ghost: the fingerprint and standing of an evicted key.
+ *
+ * Locks: the caller holds the stripe, unless a function says otherwise. */
+#pragma once
+
+#include "items.h"
+
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define BUCKET_SLOTS 8
+
+enum { TAG_EMPTY, TAG_GHOST, TAG_FIRST_ITEM };
+
+struct bucket {
+    uint8_t tags[BUCKET_SLOTS];
+    uint8_t overflow[HASH_LANES];    /* items that passed this bucket because it was full */
+    uint32_t ref_high;               /* four bits for each slot */
+    uint16_t standing[BUCKET_SLOTS]; /* the eviction policy's; see engine/policy.h */
+    uint32_t ref_low[BUCKET_SLOTS];  /* a ghost's fingerprint, for a ghost */
+};
+
+_Static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup should cost one cache miss");
+
+struct slot {
+    struct bucket *bucket; /* NULL for none */
+    unsigned index;
+};
+
+/* A set of a bucket's slots, as bits. */
+typedef unsigned slot_set;
+
+#define FOR_EACH_SLOT(index, set)                                                                  \
+    for (slot_set rest_ = (set), (index);                                                          \
+         rest_ != 0 && ((index) = (unsigned)__builtin_ctz(rest_), true); rest_ &= rest_ - 1)
+
+ALWAYS_INLINE slot_set bucket_match(const struct bucket *bucket, uint8_t tag) {
+#if defined(__SSE2__)
+    __m128i equal = _mm_cmpeq_epi8(*(const __m128i *)bucket, _mm_set1_epi8((char)tag));
+    return (uint8_t)_mm_movemask_epi8(equal);
+#elif defined(__aarch64__)
+    const uint8x8_t bits = {1, 2, 4, 8, 16, 32, 64, 128};
+    return vaddv_u8(vand_u8(vceq_u8(vld1_u8(bucket->tags), vdup_n_u8(tag)), bits));
+#else
+    slot_set set = 0;
+    for (unsigned i = 0; i < BUCKET_SLOTS; i++)
+        set |= (slot_set)(bucket->tags[i] == tag) << i;
+    return set;
+#endif
+}
+
+ALWAYS_INLINE slot_set bucket_items(const struct bucket *bucket) {
+    return (uint8_t) ~(bucket_match(bucket, TAG_EMPTY) | bucket_match(bucket, TAG_GHOST));
+}
+
+ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned index) {
+    uint64_t high = bucket->ref_high >> 4 * index & 15;
+    return slabs_chunk(high << 32 | bucket->ref_low[index]);
+}
+
+ALWAYS_INLINE uint16_t *slot_standing(struct slot slot) {
+    return &slot.bucket->standing[slot.index];
+}
+
+/* Fixed by assoc_init(). Rows are one bucket longer than the stripes need, or all of a column would
+ * fall into one set of the processor's cache. */
+extern struct table {
+    struct bucket *buckets;
+    size_t pitch;
+} table;
+
+bool assoc_init(void);
+void assoc_destroy(void);
+
+ALWAYS_INLINE uint8_t assoc_tag(uint64_t hash) {
+    return MAX(hash_tag(hash), TAG_FIRST_ITEM);
+}
+
+/* Rises with the position, whatever the number of rows. */
+ALWAYS_INLINE uint32_t assoc_row(const struct stripe *stripe, uint32_t position) {
+    return (uint32_t)((uint64_t)position * stripe->rows >> 32);
+}
+
+ALWAYS_INLINE uint32_t assoc_next_row(const struct stripe *stripe, uint32_t row) {
+    return row + 1 == stripe->rows ? 0 : row + 1;
+}
+
+ALWAYS_INLINE struct bucket *assoc_bucket(const struct stripe *stripe, uint32_t row) {
+    return &table.buckets[row * table.pitch + (size_t)(stripe - stripes.all)];
+}
+
+ALWAYS_INLINE struct bucket *assoc_home(const struct stripe *stripe, uint64_t hash) {
+    return assoc_bucket(stripe, assoc_row(stripe, hash_position(hash)));
+}
+
+/* Needs no lock. */
+struct stripe *assoc_stripe_of(const struct bucket *bucket);
+
+struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
+                        struct slot *slot);
+
+/* Whether `item`, which is not read, is in the table under `hash`. */
+bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,
+                     struct slot *slot);
+
+struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash);
+
+/* Where a new key would go; none if the stripe is full. */
+struct slot assoc_find_room(const struct stripe *stripe, uint64_t hash);
+void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
+                  uint16_t standing);
+
+void assoc_replace(struct slot slot, struct item *item);
+void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost);
+
+/* Sizing. One thread at a time changes the number of rows, and needs no stripe for that. */
+
+/* The rows that have memory. Any thread may read their buckets, unlocked, for hints. */
+uint32_t assoc_rows(void);
+size_t assoc_bytes(uint32_t rows);
+
+/* Rows may be taken away only when no stripe has them. */
+bool assoc_set_rows(uint32_t rows);
+
+/* Spreads the stripe over `rows` rows. Changes nothing and returns false if they would not hold it
+ * or there is no memory to work in. */
+bool assoc_rebuild(struct stripe *stripe, uint32_t rows);

@@ -1,0 +1,22 @@
+/* log.h: lines on standard error, from any thread. */
+#pragma once
+
+#include "base/str.h"
+
+/* What each -v adds. */
+enum log_level { LOG_ERRORS = 1, LOG_COMMANDS = 2 };
+
+void log_line(const char *format, ...) PRINTF_LIKE(1);
+
+/* The same, followed by bytes that a client chose, cut short and escaped. */
+void log_bytes(struct str bytes, const char *format, ...) PRINTF_LIKE(2);
+
+/* Logs the line and returns false, for a function that fails with a message. */
+#define log_failure(...) (log_line(__VA_ARGS__), false)
+
+/* Keeps one message that clients can provoke to a line a minute. Ready for use when zeroed. */
+struct log_limit {
+    _Atomic uint64_t quiet_until_ms;
+};
+
+bool log_allowed(struct log_limit *limit);

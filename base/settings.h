@@ -1,0 +1,29 @@
+/* settings.h: the values of the options in settings.def, for any thread to read.
+ * Numbers are atomic because commands change a few of them; texts are fixed once threads run. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/util.h"
+
+/* The version of stock memcached whose protocol we speak. Clients parse it. */
+#define PROTOCOL_LEVEL "1.6.45"
+
+/* The values of binding_protocol. */
+enum protocol_choice { PROTOCOL_AUTO, PROTOCOL_ASCII, PROTOCOL_BINARY };
+
+typedef _Atomic int64_t setting_number;
+typedef setting_number setting_INT, setting_OCTAL, setting_SIZE, setting_COUNT, setting_CHAR,
+    setting_BOOL, setting_CHOICE;
+typedef char *setting_TEXT, *setting_LIST; /* NULL when not given */
+
+struct settings {
+#define SETTING(name, type, ...) setting_##type name;
+#define OTHER(...)
+#include "base/settings.def"
+#undef SETTING
+#undef OTHER
+};
+
+extern struct settings settings;

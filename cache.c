@@ -1,0 +1,398 @@
+/* The rules of each operation. Each has a function that decides under the key's lock, and that may
+ * run again if its write finds no room; so counting and events wait until it has run for good. */
+#include "cache.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "engine/entry.h"
+#include "engine/events.h"
+
+_Static_assert(CACHE_KEY_MAX <= UINT8_MAX, "an item's header has one byte for the key's length");
+
+/* -I counts these bytes for each item beside its key and value, as stock does, so that the same
+ * values fit in both. */
+#define LIMIT_OVERHEAD 59
+
+/* No longer value is taken for a number. */
+#define NUMBER_TEXT_MAX 128
+
+struct cache_key cache_key(struct str name) {
+    return (struct cache_key){name, hash_key(name)};
+}
+
+static unsigned group_of(const struct entry *entry) {
+    return item_group(item_size(entry->item));
+}
+
+static uint64_t cas_of(const struct entry *entry) {
+    struct item_meta meta = item_meta(entry->item);
+    return meta_cas(&meta);
+}
+
+/* 0 matches nothing, not even when -C has every CAS read as 0. */
+static bool cas_matches(const struct entry *entry, uint64_t cas) {
+    return cas != 0 && cas == cas_of(entry);
+}
+
+/* The fields of a new value. */
+static struct item_spec new_spec(struct entry *entry, uint64_t new_cas, bool binary_key) {
+    struct item_spec spec = {.meta = entry_new_meta(entry), .key = entry->key.name};
+    spec.meta.own_cas = new_cas;
+    spec.meta.marks = binary_key ? MARK_BINARY_KEY : 0;
+    return spec;
+}
+
+static void inherit_flags_and_expiry(struct item_spec *spec, const struct item *old) {
+    struct item_meta meta = item_meta(old);
+    spec->meta.flags = meta.flags;
+    spec->meta.expires = meta.expires;
+}
+
+static enum cache_status write_item(struct entry *entry, const struct item_spec *spec,
+                                    struct cache_result *result) {
+    if (!entry_write(entry, spec))
+        return CACHE_NO_MEMORY;
+    result->cas = meta_cas(&spec->meta);
+    result->expires = spec->meta.expires;
+    result->length = item_value_length(entry->item);
+    return CACHE_OK;
+}
+
+ALWAYS_INLINE void announce(struct entry *entry, struct cache_event event) {
+    if (events_wanted(event.kind)) {
+        event.key = entry->key.name;
+        events_send_about(entry->ctx, entry->item, event);
+    }
+}
+
+static void close_after_change(struct entry *entry) {
+    announce(entry, (struct cache_event){.kind = EVENT_CHANGE});
+    entry_close(entry);
+}
+
+/* Get, and touch */
+
+static enum cache_status create_empty(struct entry *entry, const struct get_req *req,
+                                      struct cache_hit *hit) {
+    struct item_spec spec = new_spec(entry, req->new_cas, req->binary_key);
+    spec.meta.expires = expiry_from(entry->ctx, req->create_exptime);
+    if (!entry_write(entry, &spec))
+        return CACHE_NO_MEMORY;
+    stat_inc(&entry->ctx->stats, total_items);
+    hit->earlier_expires = spec.meta.expires;
+    hit->won = true;
+    return CACHE_OK;
+}
+
+static bool wins(struct entry *entry, const struct get_req *req, uint64_t expires) {
+    if (entry->item->marks & MARK_TOKEN_SENT)
+        return false;
+    return (req->may_win && entry->item->marks & MARK_STALE) ||
+           (req->recache && expires != NEVER &&
+            expires + TICKS_PER_SECOND <= expiry_from(entry->ctx, req->recache_exptime));
+}
+
+static enum cache_status decide_get(struct entry *entry, const struct get_req *req,
+                                    struct cache_hit *hit) {
+    if (!entry->item)
+        return req->create ? create_empty(entry, req, hit) : CACHE_NOT_FOUND;
+    hit->earlier_expires = item_expires(entry->item);
+    uint64_t expires = req->touch ? expiry_from(entry->ctx, req->exptime) : hit->earlier_expires;
+    hit->won = wins(entry, req, req->recache_after_touch ? expires : hit->earlier_expires);
+    if (!req->touch)
+        return CACHE_OK;
+    struct item_meta meta = item_meta(entry->item);
+    meta.expires = expires;
+    return entry_update(entry, &meta) ? CACHE_OK : CACHE_NO_MEMORY;
+}
+
+/* Writes the header only if that changes it, so that a hot item stays shared between cores. */
+static void mark_read(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
+    struct item *item = entry->item;
+    unsigned marks = (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0);
+    if (marks & ~item->marks)
+        item->marks |= marks;
+    if (!req->peek && hit->item.idle > 0)
+        item->accessed = entry->ctx->now_seconds;
+}
+
+static void count_get(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
+    struct stats *stats = &entry->ctx->stats;
+    bool found = entry->item && entry->lookup == LOOKUP_FOUND;
+    if (req->touch && found) {
+        group_inc(stats, hit->item.group, touch_hits);
+    } else if (req->touch && !req->meta) {
+        stat_inc(stats, touch_misses);
+    } else {
+        if (found)
+            group_inc(stats, hit->item.group, get_hits);
+        else
+            stat_inc(stats, get_misses);
+        announce(entry, (struct cache_event){.kind = EVENT_GET});
+    }
+}
+
+enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req) {
+    struct entry entry;
+    struct cache_hit hit;
+    enum cache_status status;
+    entry_open(&entry, ctx, req->key);
+    if (!req->peek)
+        entry_note_demand(&entry);
+    do
+        status = decide_get(&entry, req, &hit);
+    while (entry_retry(&entry));
+
+    if (entry.item)
+        describe_item(ctx, entry.item, &hit.item);
+    if (status == CACHE_OK) {
+        if (req->on_hit)
+            req->on_hit(req->context, &hit);
+        mark_read(&entry, req, &hit);
+    }
+    if (!req->uncounted)
+        count_get(&entry, req, &hit);
+    if (req->touch || (req->create && entry.lookup != LOOKUP_FOUND))
+        announce(&entry, (struct cache_event){.kind = EVENT_CHANGE});
+    entry_close(&entry);
+    return status;
+}
+
+/* Store */
+
+bool cache_fits(size_t key_length, uint64_t value_length, uint32_t flags) {
+    uint64_t overhead = key_length + LIMIT_OVERHEAD + (flags ? sizeof flags : 0);
+    return value_length <= (uint64_t)load_relaxed(&settings.item_size_max) - overhead;
+}
+
+static bool extends(const struct store_req *req) {
+    return req->mode == STORE_APPEND || req->mode == STORE_PREPEND;
+}
+
+static bool is_older_cas(const struct entry *entry, const struct store_req *req) {
+    return req->compare && req->accept_older && !extends(req) && req->cas < cas_of(entry);
+}
+
+static enum cache_status store_allowed(const struct entry *entry, const struct store_req *req) {
+    if (!entry->item) {
+        if (extends(req))
+            return req->create ? CACHE_OK : CACHE_NOT_STORED;
+        if (req->compare)
+            return CACHE_NOT_FOUND;
+        return req->mode == STORE_REPLACE ? CACHE_NOT_STORED : CACHE_OK;
+    }
+    if (req->compare)
+        return cas_matches(entry, req->cas) || is_older_cas(entry, req) ? CACHE_OK : CACHE_EXISTS;
+    return req->mode == STORE_ADD ? CACHE_NOT_STORED : CACHE_OK;
+}
+
+static enum cache_status decide_store(struct entry *entry, const struct store_req *req,
+                                      uint64_t expires, struct cache_result *result) {
+    if (!cache_fits(req->key->name.len, req->value.len, req->flags))
+        return CACHE_TOO_LARGE;
+    enum cache_status allowed = store_allowed(entry, req);
+    if (allowed != CACHE_OK)
+        return allowed;
+
+    const struct item *old = entry->item;
+    struct item_spec spec = new_spec(entry, req->new_cas, req->binary_key);
+    spec.meta.flags = req->flags;
+    spec.meta.expires = expires;
+    *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
+    if (old && extends(req)) {
+        inherit_flags_and_expiry(&spec, old);
+        spec.meta.marks |= old->marks & MARK_BINARY_KEY;
+        spec.kept = old;
+        if (!cache_fits(spec.key.len, item_value_length(old) + req->value.len, spec.meta.flags))
+            return CACHE_NOT_STORED;
+    } else if (old && is_older_cas(entry, req)) {
+        spec.meta.expires = item_expires(old);
+        spec.meta.marks |= MARK_STALE | (old->marks & MARK_TOKEN_SENT);
+    }
+    return write_item(entry, &spec, result);
+}
+
+static void note_too_large(struct cache_ctx *ctx, const struct store_req *req) {
+    static struct log_limit limit;
+    stat_inc(&ctx->stats, store_too_large);
+    if (log_allowed(&limit))
+        log_bytes(req->key->name, "refused a value of %zu bytes, as -I is %" PRId64 ", for the key",
+                  req->value.len, settings.item_size_max);
+}
+
+static void count_store(struct entry *entry, const struct store_req *req,
+                        enum cache_status status) {
+    struct stats *stats = &entry->ctx->stats;
+    unsigned group = item_group(sizeof(struct item) + req->key->name.len + req->value.len);
+    if (status == CACHE_OK) {
+        group = group_of(entry);
+        stat_inc(stats, total_items);
+    }
+    group_inc(stats, group, cmd_set);
+    if (status == CACHE_TOO_LARGE)
+        note_too_large(entry->ctx, req);
+    else if (status == CACHE_NO_MEMORY)
+        group_inc(stats, group, store_no_memory);
+    else if (!req->compare || extends(req))
+        return;
+    else if (status == CACHE_OK)
+        group_inc(stats, group, cas_hits);
+    else if (status == CACHE_EXISTS)
+        group_inc(stats, group_of(entry), cas_badval);
+    else
+        stat_inc(stats, cas_misses);
+}
+
+enum cache_status cache_store(struct cache_ctx *ctx, const struct store_req *req,
+                              struct cache_result *result) {
+    struct entry entry;
+    enum cache_status status;
+    uint64_t expires = expiry_from(ctx, req->exptime);
+    entry_open(&entry, ctx, req->key);
+    do
+        status = decide_store(&entry, req, expires, result);
+    while (entry_retry(&entry));
+
+    if (status != CACHE_OK && entry.item) {
+        bool failed = status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY;
+        if (failed && req->mode == STORE_SET)
+            entry_delete(&entry);
+        else if (req->mode == STORE_ADD)
+            entry_note_demand(&entry);
+    }
+    count_store(&entry, req, status);
+    announce(&entry, (struct cache_event){.kind = EVENT_STORE, .status = status, .store = req});
+    close_after_change(&entry);
+    return status;
+}
+
+/* Increment and decrement */
+
+/* Digits, with blanks or a plus sign before them, up to a blank or the end. */
+static bool read_number(const struct item *item, uint64_t *number) {
+    if (item_value_length(item) > NUMBER_TEXT_MAX)
+        return false;
+    struct str text = item_value(item).run;
+    if (str_to_u64(text, number))
+        return true;
+    text = str_trim(text);
+    if (str_starts_with(text, STR("+")))
+        text = str_skip(text, 1);
+    size_t digits = 0;
+    while (digits < text.len && !isspace((unsigned char)text.at[digits]))
+        digits++;
+    return str_to_u64((struct str){text.at, digits}, number);
+}
+
+static enum cache_status decide_arith(struct entry *entry, const struct arith_req *req,
+                                      struct cache_result *result) {
+    const struct item *old = entry->item;
+    uint64_t number = req->initial;
+    if (old) {
+        if (req->cas != 0 && !cas_matches(entry, req->cas))
+            return CACHE_EXISTS;
+        if (!read_number(old, &number))
+            return CACHE_NOT_NUMERIC;
+        number = req->decrement ? number - MIN(number, req->delta) : number + req->delta;
+    } else if (!req->create) {
+        return CACHE_NOT_FOUND;
+    }
+
+    char digits[U64_DIGITS];
+    struct item_spec spec = new_spec(entry, req->new_cas, req->binary_key);
+    spec.before = (struct str){digits, (size_t)(format_u64(digits, number) - digits)};
+    if (old) {
+        inherit_flags_and_expiry(&spec, old);
+        spec.meta.marks = old->marks;
+    }
+    if (req->touch || !old)
+        spec.meta.expires = expiry_from(entry->ctx, old ? req->exptime : req->create_exptime);
+    result->number = number;
+    result->earlier_expires = old ? item_expires(old) : spec.meta.expires;
+    return write_item(entry, &spec, result);
+}
+
+static void count_arith(struct entry *entry, const struct arith_req *req,
+                        enum cache_status status) {
+    struct stats *stats = &entry->ctx->stats;
+    if (entry->lookup != LOOKUP_FOUND) {
+        stat_add(stats, total_items, status == CACHE_OK);
+        stat_add(stats, incr_misses, status != CACHE_OK && !req->decrement);
+        stat_add(stats, decr_misses, status != CACHE_OK && req->decrement);
+    } else if (status == CACHE_OK && req->decrement) {
+        group_inc(stats, group_of(entry), decr_hits);
+    } else if (status == CACHE_OK) {
+        group_inc(stats, group_of(entry), incr_hits);
+    }
+}
+
+enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith_req *req,
+                              struct cache_result *result) {
+    struct entry entry;
+    enum cache_status status;
+    entry_open(&entry, ctx, req->key);
+    entry_note_demand(&entry);
+    do
+        status = decide_arith(&entry, req, result);
+    while (entry_retry(&entry));
+    count_arith(&entry, req, status);
+    close_after_change(&entry);
+    return status;
+}
+
+/* Delete */
+
+/* An item that is to stay, but stale or without its value. */
+static bool keep_remains(struct entry *entry, const struct delete_req *req) {
+    struct item_meta meta = item_meta(entry->item);
+    if (req->invalidate) {
+        meta.serial = entry_new_meta(entry).serial;
+        meta.own_cas = 0;
+        meta.marks = (meta.marks | MARK_STALE) & ~(unsigned)MARK_TOKEN_SENT;
+    }
+    if (req->new_cas != 0)
+        meta.own_cas = req->new_cas;
+    if (req->touch || req->empty)
+        meta.expires = expiry_from(entry->ctx, req->exptime);
+    if (!req->empty)
+        return entry_update(entry, &meta);
+    meta.flags = req->flags;
+    meta.marks &= MARK_BINARY_KEY | (req->invalidate ? MARK_STALE : 0);
+    return entry_write(entry, &(struct item_spec){.meta = meta, .key = entry->key.name});
+}
+
+static enum cache_status decide_delete(struct entry *entry, const struct delete_req *req) {
+    if (!entry->item)
+        return CACHE_NOT_FOUND;
+    if (req->compare && !cas_matches(entry, req->cas))
+        return CACHE_EXISTS;
+    if (req->invalidate || req->empty)
+        return keep_remains(entry, req) ? CACHE_OK : CACHE_NO_MEMORY;
+    return CACHE_OK;
+}
+
+enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req) {
+    struct entry entry;
+    enum cache_status status;
+    entry_open(&entry, ctx, req->key);
+    do
+        status = decide_delete(&entry, req);
+    while (entry_retry(&entry));
+
+    if (!req->invalidate)
+        announce(&entry,
+                 (struct cache_event){.kind = EVENT_DELETE, .status = status, .delete = req});
+    if (status == CACHE_NOT_FOUND || status == CACHE_EXISTS) {
+        stat_inc(&ctx->stats, delete_misses);
+    } else {
+        group_inc(&ctx->stats, group_of(&entry), delete_hits);
+        /* Without room for its remains the item goes whole: its value must not outlive this. */
+        if (status == CACHE_NO_MEMORY || !(req->invalidate || req->empty))
+            entry_delete(&entry);
+        status = CACHE_OK;
+    }
+    close_after_change(&entry);
+    return status;
+}

@@ -1,0 +1,277 @@
+/* cache.h: every cache operation, for every protocol. The engine's one public header.
+ *
+ * Threads: call from any thread, passing that thread's own cache_ctx.
+ * Locks:   none is held on entry or return. Callbacks run under an item's lock, so they must be
+ *          quick, and may call only the cache_value_ functions.
+ * Memory:  requests are borrowed for the call, and what a callback is shown for the callback.
+ * Expiry:  an `exptime` is 0 for never, negative for already, up to 30 days for seconds from now,
+ *          and otherwise a Unix time. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "base/stats.h"
+#include "base/str.h"
+
+#define CACHE_KEY_MAX 250
+#define CACHE_RELATIVE_MAX (30L * 24 * 60 * 60)
+/* The most keys that cache_prefetch() takes at once. */
+#define CACHE_BATCH 32
+
+struct cache_ctx;
+struct item;
+
+enum cache_status {
+    CACHE_OK,
+    CACHE_NOT_FOUND,
+    CACHE_NOT_STORED, /* the store's mode did not allow it */
+    CACHE_EXISTS,     /* the CAS did not match */
+    CACHE_NOT_NUMERIC,
+    CACHE_TOO_LARGE,
+    CACHE_NO_MEMORY,
+};
+
+/* Starting and stopping: one thread alone. */
+
+/* Opens the cache that `settings` describes, with contexts for `threads` threads. */
+bool cache_open(unsigned threads);
+void cache_close(void);
+struct cache_ctx *cache_context(unsigned thread);
+
+/* Warm restart, while no other thread uses the cache. Each logs what it did, or why it failed.
+ * cache_load() fails only if the path can never be saved to; a missing or damaged file is a cold
+ * start. Saving may empty the cache. */
+bool cache_load(struct cache_ctx *ctx, const char *path);
+bool cache_save(struct cache_ctx *ctx, const char *path);
+
+/* The counters of the context's thread, for the layers above to count in too. */
+struct stats *cache_stats(struct cache_ctx *ctx);
+
+/* Reads the clock for the operations that follow, and returns it. Call it after their requests have
+ * arrived. `client` names them in events. */
+uint64_t cache_begin(struct cache_ctx *ctx, int client);
+
+/* Keys */
+
+struct cache_key {
+    struct str name; /* 1 to CACHE_KEY_MAX bytes of any value */
+    uint64_t hash;
+};
+
+struct cache_key cache_key(struct str name);
+
+/* Fetches the buckets and then the items of these keys into the processor's cache, all at once, so
+ * that their misses overlap. Only a hint: the operations do not rely on it. */
+void cache_prefetch(const struct cache_key *const *keys, size_t count);
+
+/* Items, as callbacks see them */
+
+struct cache_item {
+    struct str key;
+    uint64_t cas;
+    uint64_t expires; /* for cache_ttl() and cache_expiry_date() */
+    uint32_t flags;
+    uint32_t length; /* of the value */
+    uint32_t idle;   /* seconds since it was last used */
+    uint32_t size;   /* header, key and value */
+    unsigned group;  /* its size group */
+    bool fetched, stale, token_sent, binary_key;
+    const struct item *stored;
+};
+
+/* Seconds left, or -1 for never. */
+int64_t cache_ttl(const struct cache_ctx *ctx, uint64_t expires);
+/* As a Unix time, or 0 for never. */
+int64_t cache_expiry_date(uint64_t expires);
+
+void cache_value_copy(const struct cache_item *item, char *out);
+
+/* Below this length a copy costs less than a pin, with its second visit to the lock. */
+#define CACHE_PIN_MIN (8 * KB)
+
+/* Keeps a large value as it is and where it is, so that it can be sent without a copy. Writes the
+ * runs that it lies in to `runs`, and returns how many; or returns 0 and pins nothing if it is
+ * small or has more than `room`. Unpin it before the thread next waits: it is the cache's memory.
+ */
+size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room);
+void cache_unpin(struct cache_ctx *ctx, const struct item *stored);
+
+/* Reading */
+
+struct cache_hit {
+    struct cache_item item;   /* with `fetched`, `idle` and `token_sent` as they were before */
+    uint64_t earlier_expires; /* before this request's touch */
+    bool won;                 /* this client is the one to refresh it */
+};
+
+struct get_req {
+    const struct cache_key *key;
+    void (*on_hit)(void *context, const struct cache_hit *hit); /* optional */
+    void *context;
+    bool touch;   /* set the expiry to `exptime` */
+    bool create;  /* on a miss, store an empty value until `create_exptime`, and win */
+    bool recache; /* win if it expires before `recache_exptime` */
+    bool recache_after_touch;
+    bool may_win;   /* win if it is stale */
+    bool peek;      /* leave no trace of the access */
+    bool uncounted; /* neither a hit nor a miss in the statistics */
+    bool binary_key;
+    bool meta; /* a touch that misses counts as a get that misses */
+    int64_t exptime, create_exptime, recache_exptime;
+    uint64_t new_cas; /* for a created item; 0 lets the cache choose, here and below */
+};
+
+enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req);
+
+/* Writing */
+
+/* The item after a change that succeeded. */
+struct cache_result {
+    uint64_t cas;
+    uint64_t expires;
+    uint64_t number;          /* after cache_arith() */
+    uint64_t earlier_expires; /* before cache_arith()'s touch */
+    uint32_t length;
+};
+
+enum store_mode { STORE_SET, STORE_ADD, STORE_REPLACE, STORE_APPEND, STORE_PREPEND };
+
+struct store_req {
+    const struct cache_key *key;
+    struct str value;
+    enum store_mode mode;
+    uint32_t flags;
+    int64_t exptime;
+    uint64_t cas, new_cas;
+    bool compare;      /* store only if the item's CAS is `cas` */
+    bool accept_older; /* or if that is higher, and then mark it stale */
+    bool create;       /* appending or prepending to nothing stores the value */
+    bool binary_key;
+};
+
+/* Whether a value of this length can be stored. Known before the value has arrived. */
+bool cache_fits(size_t key_length, uint64_t value_length, uint32_t flags);
+
+/* Reads no byte of a value that does not fit. A plain set that fails removes the old value, so that
+ * nobody takes it for the current one. */
+enum cache_status cache_store(struct cache_ctx *ctx, const struct store_req *req,
+                              struct cache_result *result);
+
+struct arith_req {
+    const struct cache_key *key;
+    uint64_t delta, initial;
+    uint64_t cas, new_cas; /* a `cas` of 0 is not compared */
+    int64_t exptime, create_exptime;
+    bool decrement;
+    bool touch;  /* set the expiry to `exptime` */
+    bool create; /* on a miss, store `initial` until `create_exptime` */
+    bool binary_key;
+};
+
+enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith_req *req,
+                              struct cache_result *result);
+
+struct delete_req {
+    const struct cache_key *key;
+    uint64_t cas, new_cas;
+    int64_t exptime;
+    uint32_t flags;
+    bool compare;
+    bool invalidate; /* keep the item, but stale and with a new CAS */
+    bool touch;      /* and with the expiry `exptime` */
+    bool empty;      /* keep the key, with no value and with `flags` and `exptime` */
+    bool meta;       /* events name the command md */
+};
+
+enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req);
+
+/* Everything stored before `exptime` dies then; at once if that is 0. Replaces a pending flush.
+ * False under -F. */
+bool cache_flush(struct cache_ctx *ctx, int64_t exptime);
+
+/* Walking */
+
+/* Zeroed, it stands at the start. It owns nothing, so a walk may be abandoned. */
+struct cache_cursor {
+    uint32_t stripe;
+    uint32_t position;
+};
+
+/* Returns true to have the item deleted. */
+typedef bool cache_visitor(void *context, const struct cache_item *item);
+
+/* Shows the visitor the next few hundred live items, and returns false when there are no more.
+ * A key that is live throughout a walk is shown exactly once, and no key twice, however the table
+ * grows and items move meanwhile. */
+bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visitor *visit,
+                void *context);
+
+/* Events */
+
+enum cache_event_kind {
+    EVENT_LOOKUP = 1 << 0, /* any operation's search for its key */
+    EVENT_GET = 1 << 1,    /* a counted read, without a touch */
+    EVENT_STORE = 1 << 2,  /* cache_store(), whatever came of it */
+    EVENT_DELETE = 1 << 3, /* cache_delete() but for invalidations, whatever came of it */
+    EVENT_EVICT = 1 << 4,  /* a live item went to make room */
+    EVENT_CHANGE = 1 << 5, /* any attempt to change a key, once it has had its effect */
+    EVENT_FLUSH = 1 << 6,  /* a flush was scheduled, or took effect */
+    EVENT_SAMPLE = 1 << 7, /* one operation in about CACHE_SAMPLE_INTERVAL, at random */
+    EVENT_LINK = 1 << 8,   /* an item entered the cache, or took a new size */
+    EVENT_UNLINK = 1 << 9, /* an item left it, or gave up its old size */
+};
+
+#define CACHE_SAMPLE_INTERVAL 128
+
+enum cache_lookup { LOOKUP_FOUND, LOOKUP_ABSENT, LOOKUP_EXPIRED, LOOKUP_FLUSHED };
+
+struct cache_event {
+    enum cache_event_kind kind;
+    int client;
+    struct str key;
+    const struct cache_item *item;   /* the key's live item, or NULL */
+    enum cache_lookup lookup;        /* EVENT_LOOKUP */
+    enum cache_status status;        /* EVENT_STORE and EVENT_DELETE */
+    const struct store_req *store;   /* EVENT_STORE */
+    const struct delete_req *delete; /* EVENT_DELETE */
+    int64_t delay;                   /* EVENT_FLUSH: seconds until it takes effect */
+};
+
+typedef void cache_observer(struct cache_ctx *ctx, const struct cache_event *event);
+
+/* Sets which kinds of event go to the observer; 0 for none. At any time, for a few observers. */
+void cache_observe(cache_observer *observer, unsigned kinds);
+
+/* Memory */
+
+/* Does one short step of background work, and returns whether there is more to do now. */
+bool cache_upkeep(struct cache_ctx *ctx);
+
+/* Has the crawler look at every page soon, whatever it has spent lately. */
+void cache_crawl(void);
+
+/* The limits between which cache_set_limit() works. Upkeep gives back what exceeds a new limit. */
+size_t cache_limit_min(void);
+size_t cache_limit_max(void);
+void cache_set_limit(size_t bytes);
+
+struct cache_usage {
+    uint64_t page_size;
+    uint64_t resident_bytes; /* of pages */
+    uint64_t pooled_pages;
+    uint64_t table_bytes;
+    uint64_t table_slots;
+    bool table_resizing;
+    bool crawling;
+    unsigned large_group; /* the last group: values that lie in pieces */
+    struct {
+        uint64_t chunk_size; /* the largest in the group */
+        uint64_t pages, chunks, free_chunks;
+    } groups[STAT_GROUPS];
+};
+
+void cache_usage(struct cache_usage *usage);
+
+/* Checks that table, items, pages and counters agree, and that nothing is pinned or has leaked.
+ * Returns NULL or the first fault. For tests, while no other thread uses the cache. */
+const char *cache_verify(void);

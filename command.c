@@ -1,0 +1,325 @@
+/* Cuts text input into requests. A faulty request becomes one that answers with an error, so it
+ * keeps its place among the replies. */
+#include "command.h"
+
+#include "base/log.h"
+
+#define LINE_BYTES_MAX 2048
+/* A get's line has no limit. Up to this length it is checked whole before any key is looked up;
+ * a longer one is served in parts as it arrives. */
+#define KEY_LIST_PART (64 * KB)
+#define DECLARED_LENGTH_MAX (INT32_MAX - 2)
+/* With its line end, so one letter or none. */
+#define LINE_BYTES_MIN 4
+
+static const struct command *const command_tables[] = {classic_commands, meta_commands,
+                                                       admin_commands};
+
+static const struct command *find_command(struct str name) {
+    for (size_t i = 0; i < COUNT_OF(command_tables); i++) {
+        for (const struct command *command = command_tables[i]; command->run; command++) {
+            if (str_eq_nocase(name, command->name))
+                return command;
+        }
+    }
+    return NULL;
+}
+
+void command_help(struct buf *out) {
+    for (size_t i = 0; i < COUNT_OF(command_tables); i++) {
+        for (const struct command *command = command_tables[i]; command->run; command++)
+            buf_printf(out, "%s%s%s%s\r\n", command->name.at, *command->usage ? " " : "",
+                       command->usage, command->noreply ? " [noreply]" : "");
+    }
+}
+
+bool parse_u32(struct str text, uint32_t *number) {
+    uint64_t wide;
+    if (!str_to_u64(text, &wide) || wide > UINT32_MAX)
+        return false;
+    *number = (uint32_t)wide;
+    return true;
+}
+
+bool parse_exptime(struct str text, int64_t *exptime) {
+    if (!str_to_i64(text, exptime) || *exptime < INT32_MIN || *exptime > UINT32_MAX)
+        return false;
+    /* libmemcached prints a negative number as unsigned. */
+    if (*exptime > UINT32_MAX - CACHE_RELATIVE_MAX)
+        *exptime = -1;
+    return true;
+}
+
+/* Faults */
+
+static void answer_error(struct session *session, struct request *request) {
+    answer(session, request, request->error);
+}
+
+static void answer_error_and_close(struct session *session, struct request *request) {
+    request->quiet = false;
+    if (request->error)
+        answer_error(session, request);
+    session_close(session, true);
+}
+
+static bool fail(struct request *request, const char *error) {
+    request->run = answer_error;
+    request->error = error;
+    request->key.name.len = 0;
+    return true;
+}
+
+/* For when we cannot tell where the next request begins. */
+static bool fail_and_close(struct request *request, const char *error) {
+    fail(request, error);
+    request->run = answer_error_and_close;
+    return true;
+}
+
+static void abandon_key_list(struct decoder *decoder) {
+    decoder->key_list = NULL;
+    decoder->skip_line = true;
+}
+
+/* Lists of keys */
+
+static struct str without_cr(struct str line) {
+    line.len -= line.len > 0 && line.at[line.len - 1] == '\r';
+    return line;
+}
+
+/* Hops from space to space, as far each time as a key may reach. */
+static bool has_long_token(struct str text) {
+    while (text.len > CACHE_KEY_MAX) {
+        const char *space = memrchr(text.at, ' ', CACHE_KEY_MAX + 1);
+        if (!space)
+            return true;
+        text = str_skip(text, (size_t)(space + 1 - text.at));
+    }
+    return false;
+}
+
+static bool check_keys(struct decoder *decoder, struct str keys, bool more) {
+    if (has_long_token(keys))
+        return false;
+    while (more && keys.len > 0 && keys.at[keys.len - 1] != ' ')
+        keys.len--; /* the last key may be cut short */
+    while (!more && keys.len > 0 && keys.at[keys.len - 1] == ' ')
+        keys.len--;
+    decoder->checked = (uint32_t)keys.len;
+    decoder->more_keys = more;
+    return true;
+}
+
+/* The start of `input`, up to the line's end or KEY_LIST_PART. False if neither has arrived. */
+static bool take_line(struct str input, struct str *line, bool *complete) {
+    size_t length = MIN(input.len, KEY_LIST_PART);
+    const char *end = memchr(input.at, '\n', length);
+    *complete = end != NULL;
+    *line = without_cr((struct str){input.at, end ? (size_t)(end - input.at) : length});
+    return end || length == KEY_LIST_PART;
+}
+
+static bool decode_key(struct decoder *decoder, struct str *input, struct request *request) {
+    if (decoder->checked == 0) {
+        struct str keys;
+        bool complete;
+        if (!take_line(*input, &keys, &complete))
+            return false;
+        if (!check_keys(decoder, keys, !complete)) {
+            request->raw = keys;
+            abandon_key_list(decoder);
+            return fail(request, BAD_FORMAT);
+        }
+    }
+    struct str keys = {input->at, decoder->checked};
+    request->raw = request->key.name = str_token(&keys);
+    *input = str_skip(*input, decoder->checked - keys.len);
+    decoder->checked = (uint32_t)keys.len;
+    request->command = decoder->key_list;
+    request->run = decoder->key_list->run;
+    request->store.exptime = decoder->exptime;
+    request->ends_list = keys.len == 0 && !decoder->more_keys;
+    if (request->ends_list) {
+        decoder->key_list = NULL;
+        if (input->len >= 2 && memcmp(input->at, "\r\n", 2) == 0)
+            *input = str_skip(*input, 2);
+        else
+            str_cut(input, '\n');
+    }
+    return true;
+}
+
+static bool begin_key_list(struct decoder *decoder, struct str *input, struct request *request,
+                           struct str keys, bool complete) {
+    const struct command *command = request->command;
+    struct str exptime = command->touches ? str_token(&keys) : STR("");
+    const char *error = NULL;
+    if (!check_keys(decoder, keys, !complete) || decoder->checked == 0)
+        error = BAD_FORMAT;
+    else if (command->touches && !parse_exptime(exptime, &decoder->exptime))
+        error = BAD_EXPTIME;
+    if (error) {
+        abandon_key_list(decoder);
+        return fail(request, error);
+    }
+    struct str line = request->raw;
+    decoder->key_list = command;
+    *input = str_skip(*input, (size_t)(keys.at - input->at));
+    decode_key(decoder, input, request);
+    request->raw = line;
+    return true;
+}
+
+/* Data blocks */
+
+/* Whether the line ends in flags, expiry and length, as it does when a key holds spaces. */
+static bool ends_like_a_store(const struct request *request) {
+    int64_t number;
+    for (unsigned i = request->arg_count - 3; i < request->arg_count; i++) {
+        if (!str_to_i64(request->args[i], &number))
+            return request->arg_count >= REQUEST_ARGS_MAX - 1;
+    }
+    return number >= 0;
+}
+
+static const char *prepare_store(const struct session *session, struct request *request) {
+    const struct command *command = request->command;
+    if (session->logged_in)
+        return command->prepare(request);
+    request->before_login = str_eq(command->name, STR("set"));
+    request->quiet = false;
+    request->run = text_login;
+    return request->store.value.len > LOGIN_BYTES_MAX ? "CLIENT_ERROR auth token too long" : NULL;
+}
+
+/* `input` stands after the line. A person's terminal ends lines with a bare LF, and then the block
+ * may end in one too. */
+static bool decode_block(struct session *session, struct str *input, struct request *request,
+                         bool bare_lf) {
+    const struct command *command = request->command;
+    bool surplus = request->arg_count > command->max_args;
+    uint64_t length;
+    if (request->arg_count <= command->length_arg ||
+        !str_to_u64(request->args[command->length_arg], &length) || length > DECLARED_LENGTH_MAX) {
+        request->quiet = false;
+        return surplus && ends_like_a_store(request) ? fail_and_close(request, BAD_FORMAT)
+                                                     : fail(request, BAD_FORMAT);
+    }
+    if (surplus)
+        return fail_and_close(request, BAD_FORMAT);
+
+    request->store = (struct store_req){.key = &request->key, .value = {input->at, length}};
+    const char *error = prepare_store(session, request);
+    if (error ||
+        (session->logged_in && !cache_fits(request->key.name.len, length, request->store.flags))) {
+        session->decoder.skip = length + (bare_lf ? 0 : 2);
+        session->decoder.skip_line = bare_lf;
+        return error ? fail(request, error) : true;
+    }
+    size_t ending = bare_lf && (input->len <= length || input->at[length] == '\n') ? 1 : 2;
+    if (input->len < length + ending) {
+        session->awaited = (size_t)(input->at - request->raw.at) + length + ending;
+        return false;
+    }
+    bool ends_well = ending == 1 || memcmp(input->at + length, "\r\n", 2) == 0;
+    *input = str_skip(*input, length + ending);
+    return ends_well || fail(request, "CLIENT_ERROR bad data chunk");
+}
+
+/* Lines */
+
+static struct str last_token(struct str line) {
+    while (line.len > 0 && line.at[line.len - 1] == ' ')
+        line.len--;
+    const char *space = memrchr(line.at, ' ', line.len);
+    return space ? str_skip(line, (size_t)(space + 1 - line.at)) : line;
+}
+
+static void split_args(struct request *request, struct str rest) {
+    unsigned count = 0;
+    while (count < REQUEST_ARGS_MAX && (request->args[count] = str_token(&rest)).len > 0)
+        count++;
+    request->args[count] = STR("");
+    request->arg_count = count;
+}
+
+static void take_noreply(struct request *request) {
+    const struct command *command = request->command;
+    unsigned keys = command->form != FORM_PLAIN; /* a key may be called noreply */
+    if (command->noreply && request->arg_count > keys &&
+        str_is(request->args[request->arg_count - 1], "noreply")) {
+        request->args[--request->arg_count] = STR("");
+        request->quiet = true;
+    }
+}
+
+static bool decode_arguments(struct session *session, struct str *input, struct request *request,
+                             struct str rest, bool bare_lf) {
+    const struct command *command = request->command;
+    split_args(request, rest);
+    if (request->arg_count < command->min_args)
+        return fail(request, BAD_FORMAT);
+    take_noreply(request);
+    request->run = command->run;
+    if (command->form != FORM_PLAIN)
+        request->key.name = request->args[0];
+    if (command->form == FORM_STORAGE)
+        return decode_block(session, input, request, bare_lf);
+    if (request->arg_count > command->max_args || request->key.name.len > CACHE_KEY_MAX)
+        return fail(request, BAD_FORMAT);
+    return true;
+}
+
+static bool decode_line(struct session *session, struct str *input, struct request *request) {
+    struct str line;
+    bool complete;
+    bool ready = take_line(*input, &line, &complete);
+    if (!ready && line.len <= LINE_BYTES_MAX)
+        return false;
+    struct str rest = line;
+    struct str name = line.len > 0 && line.at[0] == ' ' ? STR("") : str_token(&rest);
+    const struct command *command = request->command = find_command(name);
+    request->raw = line;
+
+    /* A browser can be made to send a request here, with commands in its body. */
+    if (unlikely(!command || name.at[0] != command->name.at[0]) && complete &&
+        str_starts_with(last_token(line), STR("HTTP/")))
+        return fail_and_close(request, NULL);
+    if (command && command->form == FORM_KEY_LIST)
+        return ready && begin_key_list(&session->decoder, input, request, rest, complete);
+    if (line.len > LINE_BYTES_MAX)
+        return fail_and_close(request, "CLIENT_ERROR line too long");
+
+    bool bare_lf = line.at[line.len] == '\n';
+    size_t line_size = line.len + (bare_lf ? 1 : 2);
+    struct str after = str_skip(*input, line_size);
+    if (!command) {
+        request->quiet = str_eq(last_token(line), STR("noreply"));
+        fail(request, line_size < LINE_BYTES_MIN ? BAD_FORMAT : "ERROR");
+    } else if (!decode_arguments(session, &after, request, rest, bare_lf)) {
+        return false;
+    }
+    *input = after;
+    return true;
+}
+
+static bool decode(struct session *session, struct str *input, struct request *request) {
+    return session->decoder.key_list ? decode_key(&session->decoder, input, request)
+                                     : decode_line(session, input, request);
+}
+
+static void refuse_before_login(struct session *session, struct request *request) {
+    if (request->run == answer_error_and_close)
+        session_close(session, true);
+    if (session->decoder.key_list)
+        abandon_key_list(&session->decoder);
+    session_put(session, STR("CLIENT_ERROR unauthenticated\r\n"));
+}
+
+static void log_request(const struct session *session, const struct request *request) {
+    log_bytes(request->raw, "<%d", session->client);
+}
+
+const struct protocol text_protocol = {decode, refuse_before_login, log_request};

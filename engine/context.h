@@ -1,0 +1,44 @@
+/* context.h: what the engine keeps for each thread, so that threads share as little as they can. */
+#pragma once
+
+#include "assoc.h"
+#include "cache.h"
+#include "engine/policy.h"
+
+/* A slot as a sweep saw it, unlocked. */
+struct victim {
+    struct slot slot;
+    const struct item *item;
+    uint16_t standing;
+};
+
+#define VICTIMS_WANTED 12
+
+struct sweep {
+    size_t next_bucket, end_bucket; /* the span of the table that this thread has claimed */
+    int64_t price;                  /* the highest rank that it evicts */
+    unsigned next_victim, victim_count;
+    struct victim victims[VICTIMS_WANTED + BUCKET_SLOTS];
+};
+
+struct cache_ctx {
+    uint64_t now_ms;
+    uint64_t now; /* in ticks */
+    uint32_t now_seconds;
+    int client;
+    /* This thread's serials are congruent to its number, modulo serial_step. */
+    uint64_t next_serial, serial_step;
+    uint32_t until_sample; /* operations */
+    uint32_t until_sizing; /* new keys */
+    uint64_t random;
+    struct sweep sweep;
+    struct stats stats;
+    struct policy_tally tally;
+    struct chunk_cache chunks;
+} __attribute__((aligned(CACHE_LINE)));
+
+/* All contexts, fixed by cache_open(). */
+extern struct contexts {
+    struct cache_ctx *all;
+    unsigned count;
+} contexts;

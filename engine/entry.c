@@ -1,0 +1,290 @@
+#include "engine/entry.h"
+
+#include "engine/crawler.h"
+#include "engine/events.h"
+#include "engine/evict.h"
+#include "engine/sizing.h"
+
+/* Counts an item in or out of the cache, and returns its size. */
+ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, bool in) {
+    size_t size = item_size(item);
+    group_add(&ctx->stats, item_group(size), curr_items, in ? 1 : -(uint64_t)1);
+    group_add(&ctx->stats, item_group(size), bytes, in ? size : -size);
+    enum cache_event_kind kind = in ? EVENT_LINK : EVENT_UNLINK;
+    if (events_wanted(kind))
+        events_send_about(ctx, item, (struct cache_event){.kind = kind});
+    return size;
+}
+
+/* Frees an item that has left the table, or leaves that to the last reply that has it pinned. */
+static void discard(struct cache_ctx *ctx, struct item *item) {
+    const struct chain *chain = item_chain(item);
+    if (chain && chain->pins > 0)
+        item->kind = CHUNK_UNUSED;
+    else
+        item_free(item, &ctx->chunks);
+}
+
+static void unlink_item(struct entry *entry, bool leave_ghost) {
+    assoc_remove(entry->stripe, entry->key.hash, entry->slot, leave_ghost);
+    account(entry->ctx, entry->item, false);
+    discard(entry->ctx, entry->item);
+    entry->item = NULL;
+}
+
+void entry_delete(struct entry *entry) {
+    unlink_item(entry, false);
+}
+
+bool entry_reclaim(struct entry *entry, bool by_crawler) {
+    struct stats *stats = &entry->ctx->stats;
+    if (item_fate(entry->ctx, entry->stripe, entry->item) == LOOKUP_FOUND)
+        return false;
+    unsigned group = item_group(item_size(entry->item));
+    group_inc(stats, group, reclaimed);
+    group_add(stats, group, crawler_reclaimed, by_crawler);
+    group_add(stats, group, expired_unfetched, !(entry->item->marks & MARK_FETCHED));
+    unlink_item(entry, false);
+    return true;
+}
+
+void entry_evict(struct entry *entry) {
+    if (entry_reclaim(entry, false))
+        return;
+    struct stats *stats = &entry->ctx->stats;
+    unsigned group = item_group(item_size(entry->item));
+    group_inc(stats, group, evictions);
+    group_add(stats, group, evicted_nonzero, item_expires(entry->item) != NEVER);
+    group_add(stats, group, evicted_unfetched, !(entry->item->marks & MARK_FETCHED));
+    if (events_wanted(EVENT_EVICT))
+        events_send_about(entry->ctx, entry->item, (struct cache_event){.kind = EVENT_EVICT});
+    unlink_item(entry, true);
+}
+
+void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe, struct slot slot,
+              uint64_t hash) {
+    entry->ctx = ctx;
+    entry->stripe = stripe;
+    entry->slot = slot;
+    entry->item = bucket_item(slot.bucket, slot.index);
+    entry->key = (struct cache_key){item_key(entry->item), hash};
+}
+
+static void meet_dead_item(struct entry *entry) {
+    stat_add(&entry->ctx->stats, get_expired, entry->lookup == LOOKUP_EXPIRED);
+    stat_add(&entry->ctx->stats, get_flushed, entry->lookup == LOOKUP_FLUSHED);
+    entry_reclaim(entry, false);
+}
+
+ALWAYS_INLINE void lock_and_find(struct entry *entry) {
+    stripe_lock(entry->stripe);
+    entry->item = assoc_find(entry->stripe, entry->key.hash, entry->key.name, &entry->slot);
+    entry->lookup = entry->item ? item_fate(entry->ctx, entry->stripe, entry->item) : LOOKUP_ABSENT;
+    if (entry->item && unlikely(entry->lookup != LOOKUP_FOUND))
+        meet_dead_item(entry);
+}
+
+void entry_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key) {
+    entry->ctx = ctx;
+    entry->key = *key;
+    entry->stripe = stripe_for(key->hash);
+    entry->shortage = SHORT_OF_NOTHING;
+    entry->added = entry->gave_up = false;
+    entry->draft = NULL;
+    lock_and_find(entry);
+    if (events_wanted(EVENT_LOOKUP))
+        events_send_about(
+            ctx, entry->item,
+            (struct cache_event){.kind = EVENT_LOOKUP, .key = key->name, .lookup = entry->lookup});
+}
+
+static void drop_draft(struct entry *entry) {
+    if (unlikely(entry->draft))
+        item_free(entry->draft, &entry->ctx->chunks);
+    entry->draft = NULL;
+}
+
+/* Gaps between samples are random, so that no pattern of requests can hide from them. */
+static void sample(struct entry *entry) {
+    struct cache_ctx *ctx = entry->ctx;
+    ctx->random ^= ctx->random << 13;
+    ctx->random ^= ctx->random >> 7;
+    ctx->random ^= ctx->random << 17;
+    ctx->until_sample = (uint32_t)(ctx->random % (2 * CACHE_SAMPLE_INTERVAL - 1));
+    if (events_wanted(EVENT_SAMPLE))
+        events_send_about(ctx, entry->item,
+                          (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
+}
+
+void entry_close(struct entry *entry) {
+    struct cache_ctx *ctx = entry->ctx;
+    if (unlikely(ctx->until_sample-- == 0))
+        sample(entry);
+    stripe_unlock(entry->stripe);
+    drop_draft(entry);
+    if (entry->added && ctx->until_sizing-- == 0)
+        sizing_keep_up(ctx);
+    if (ctx->tally.filled > 0)
+        policy_advance(&ctx->tally);
+}
+
+void entry_note_demand(struct entry *entry) {
+    struct slot slot = entry->item ? entry->slot : assoc_find_ghost(entry->stripe, entry->key.hash);
+    if (slot.bucket)
+        policy_hit(&entry->ctx->tally, slot_standing(slot));
+}
+
+/* A Lamport clock: unique because each thread has its own residue, and rising for any one key
+ * because it passes the stripe's last. No counter is shared by all threads. */
+struct item_meta entry_new_meta(struct entry *entry) {
+    struct cache_ctx *ctx = entry->ctx;
+    uint64_t last = entry->stripe->last_serial;
+    if (ctx->next_serial <= last)
+        ctx->next_serial += roundup(last + 1 - ctx->next_serial, ctx->serial_step);
+    uint64_t serial = ctx->next_serial;
+    ctx->next_serial += ctx->serial_step;
+    return (struct item_meta){.serial = serial, .accessed = ctx->now_seconds};
+}
+
+static void apply_meta(struct entry *entry, const struct item_meta *meta) {
+    item_set_meta(entry->item, meta);
+    entry->stripe->last_serial = MAX(entry->stripe->last_serial, meta->serial);
+    crawler_note_expiry(entry->item, meta->expires);
+}
+
+static void *take_free_chunk(void *ctx, unsigned cls) {
+    return slabs_alloc(&((struct cache_ctx *)ctx)->chunks, cls);
+}
+
+static bool same_bytes(struct str a, struct str b) {
+    return a.at == b.at && a.len == b.len;
+}
+
+/* Returns a filled draft, from the last try or from free chunks. A large value is never allocated
+ * here, and is copied here only if part of it is the old one: the stripe is locked. */
+static struct item *build_item(struct entry *entry, const struct item_spec *spec,
+                               struct item_shape shape) {
+    struct item *item = NULL;
+    if (entry->draft && item_has_shape(entry->draft, shape)) {
+        item = entry->draft;
+        entry->draft = NULL;
+        if (entry->draft_filled && !spec->kept && same_bytes(spec->before, entry->wanted.before))
+            return item;
+    } else if (!(shape.extras & EXTRA_CHAIN)) {
+        item = item_alloc(shape, &entry->ctx->chunks, take_free_chunk, entry->ctx);
+    }
+    if (item)
+        item_fill(item, spec, shape);
+    return item;
+}
+
+static bool fall_short(struct entry *entry, enum shortage shortage) {
+    entry->shortage = entry->gave_up ? SHORT_OF_NOTHING : shortage;
+    return false;
+}
+
+bool entry_write(struct entry *entry, const struct item_spec *spec) {
+    struct cache_ctx *ctx = entry->ctx;
+    struct item *old = entry->item;
+    struct item_shape shape = item_shape(spec);
+    struct slot ghost = {0};
+    if (!old) {
+        ghost = assoc_find_ghost(entry->stripe, entry->key.hash);
+        entry->slot = ghost.bucket ? ghost : assoc_find_room(entry->stripe, entry->key.hash);
+        if (!entry->slot.bucket)
+            return fall_short(entry, SHORT_OF_SLOTS);
+    }
+    struct item *item = old && item_can_become(old, shape) ? old : build_item(entry, spec, shape);
+    if (!item) {
+        entry->wanted = *spec;
+        entry->wanted_shape = shape;
+        return fall_short(entry, SHORT_OF_CHUNKS);
+    }
+
+    size_t old_size = old ? account(ctx, old, false) : 0;
+    if (item == old)
+        item_fill(item, spec, shape);
+    item->kind = CHUNK_LINKED;
+    entry->item = item;
+    apply_meta(entry, &spec->meta);
+    size_t size = account(ctx, item, true);
+    ctx->tally.filled += size - MIN(size, old_size);
+
+    /* A key keeps its record of use through a new value, and through an eviction. */
+    unsigned uses = old || ghost.bucket ? standing_uses(*slot_standing(entry->slot)) : 0;
+    if (!old) {
+        assoc_insert(entry->stripe, entry->key.hash, entry->slot, item, standing_of(size, uses, 0));
+        entry->added = true;
+        return true;
+    }
+    *slot_standing(entry->slot) = standing_of(size, uses, 0);
+    if (item != old) {
+        assoc_replace(entry->slot, item);
+        discard(ctx, old);
+    }
+    return true;
+}
+
+bool entry_update(struct entry *entry, const struct item_meta *meta) {
+    if (!item_holds_meta(entry->item, meta))
+        return entry_write(
+            entry, &(struct item_spec){.meta = *meta, .key = entry->key.name, .kept = entry->item});
+    apply_meta(entry, meta);
+    return true;
+}
+
+static bool prepare_draft(struct entry *entry) {
+    drop_draft(entry);
+    entry->draft = evict_for_item(entry->ctx, entry->wanted_shape);
+    entry->draft_filled =
+        entry->draft && entry->wanted_shape.extras & EXTRA_CHAIN && !entry->wanted.kept;
+    if (entry->draft_filled)
+        item_fill(entry->draft, &entry->wanted, entry->wanted_shape);
+    return entry->draft != NULL;
+}
+
+bool entry_retry(struct entry *entry) {
+    if (likely(entry->shortage == SHORT_OF_NOTHING))
+        return false;
+    stripe_unlock(entry->stripe);
+    entry->gave_up = entry->shortage == SHORT_OF_CHUNKS
+                         ? !prepare_draft(entry)
+                         : !sizing_relieve(entry->ctx, entry->key.hash);
+    entry->shortage = SHORT_OF_NOTHING;
+    lock_and_find(entry);
+    return true;
+}
+
+/* Values */
+
+void cache_value_copy(const struct cache_item *item, char *out) {
+    for (struct value_cursor value = item_value(item->stored); value.run.at; item_next(&value))
+        out = mempcpy(out, value.run.at, value.run.len);
+}
+
+size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room) {
+    if (!item_chain(item->stored))
+        return 0;
+    size_t count = 0;
+    for (struct value_cursor value = item_value(item->stored); value.run.at; item_next(&value)) {
+        if (count == room)
+            return 0;
+        runs[count++] = (struct iovec){(void *)value.run.at, value.run.len};
+    }
+    item_chain(item->stored)->pins++;
+    return count;
+}
+
+/* A pinned item's key never changes, but the header that holds its length does. */
+UNLOCKED_HINT static struct str pinned_key(const struct item *item) {
+    return item_key(item);
+}
+
+void cache_unpin(struct cache_ctx *ctx, const struct item *stored) {
+    struct stripe *stripe = stripe_for(hash_key(pinned_key(stored)));
+    stripe_lock(stripe);
+    item_chain(stored)->pins--;
+    if (stored->kind != CHUNK_LINKED)
+        discard(ctx, (struct item *)stored);
+    stripe_unlock(stripe);
+}

@@ -1,0 +1,167 @@
+/* Victims are found by a hand that sweeps the table, which is in random order and holds the
+ * standings side by side. It takes what ranks at or below a price. The price rises while the hand
+ * finds nothing and falls with each byte that it frees, and so settles where one round of the table
+ * frees a sixteenth of the memory: the least valuable sixteenth. */
+#include "engine/evict.h"
+
+#include <unistd.h>
+
+#include "engine/crawler.h"
+#include "engine/entry.h"
+#include "engine/rebalance.h"
+
+#define ROUNDS_PER_TURNOVER 16
+/* The price doubles over this many buckets. */
+#define PRICE_STEP (RANK_OCTAVE / 512)
+#define PRICE_FALL_MAX (4.0 * RANK_OCTAVE)
+/* Buckets that a thread claims from the shared hand at a time. */
+#define SPAN 512
+/* A sweep makes do with one victim after the first of these numbers of buckets, and with the lowest
+ * rank that it has seen after the second. */
+#define SWEEP_SHORT 64
+#define SWEEP_LONG 2048
+
+/* How long a store waits for other threads to finish with the memory that it needs. */
+#define PATIENCE_TRIES 2000
+#define PATIENCE_US 200
+
+static _Atomic size_t hand;
+
+static size_t table_size(void) {
+    return assoc_rows() * table.pitch;
+}
+
+static struct bucket *next_bucket(struct sweep *sweep, size_t size) {
+    if (sweep->next_bucket >= MIN(sweep->end_bucket, size)) {
+        size_t claimed = hand;
+        do
+            sweep->next_bucket = claimed < size ? claimed : 0;
+        while (!atomic_compare_exchange_weak(&hand, &claimed, sweep->next_bucket + SPAN));
+        sweep->end_bucket = sweep->next_bucket + SPAN;
+    }
+    return &table.buckets[sweep->next_bucket++];
+}
+
+ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
+    const struct item *item = bucket_item(slot.bucket, slot.index);
+    __builtin_prefetch(item, 1);
+    __builtin_prefetch(item->bytes + CACHE_LINE / 2);
+    sweep->victims[sweep->victim_count++] = (struct victim){slot, item, *slot_standing(slot)};
+}
+
+UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
+    size_t size = table_size();
+    uint32_t beat = load_relaxed(&policy.beat);
+    struct slot lowest = {0};
+    uint32_t lowest_rank = UINT32_MAX;
+    sweep->next_victim = sweep->victim_count = 0;
+    for (size_t swept = 0; swept < size + SPAN; swept++) {
+        if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1) ||
+            (swept >= SWEEP_LONG && lowest.bucket))
+            break;
+        struct bucket *bucket = next_bucket(sweep, size);
+        sweep->price += PRICE_STEP;
+        FOR_EACH_SLOT (index, bucket_items(bucket)) {
+            uint32_t rank = standing_rank(bucket->standing[index], beat);
+            if (rank <= sweep->price) {
+                queue_victim(sweep, (struct slot){bucket, index});
+            } else if (rank < lowest_rank) {
+                lowest = (struct slot){bucket, index};
+                lowest_rank = rank;
+            }
+        }
+    }
+    if (sweep->victim_count == 0 && lowest.bucket) {
+        queue_victim(sweep, lowest);
+        sweep->price = lowest_rank;
+    }
+    sweep->price = MIN(sweep->price, INT32_MAX);
+    return sweep->victim_count > 0;
+}
+
+static void evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot slot) {
+    struct entry entry;
+    uint64_t hash = hash_key(item_key(bucket_item(slot.bucket, slot.index)));
+    entry_at(&entry, ctx, stripe, slot, hash);
+    entry_evict(&entry);
+}
+
+/* Returns the bytes freed: none if the slot has been hit or changed since the sweep. */
+static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
+    const struct bucket *bucket = victim->slot.bucket;
+    unsigned index = victim->slot.index;
+    struct stripe *stripe = assoc_stripe_of(bucket);
+    size_t size = 0;
+    stripe_lock(stripe);
+    if (bucket->tags[index] >= TAG_FIRST_ITEM && bucket_item(bucket, index) == victim->item &&
+        bucket->standing[index] == victim->standing) {
+        size = item_size(victim->item);
+        evict_slot(ctx, stripe, victim->slot);
+    }
+    stripe_unlock(stripe);
+    return size;
+}
+
+static bool evict_lowest(struct cache_ctx *ctx) {
+    struct sweep *sweep = &ctx->sweep;
+    size_t freed = 0;
+    while (freed == 0) {
+        if (sweep->next_victim == sweep->victim_count && !find_victims(sweep))
+            return false;
+        freed = evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
+    }
+    double buckets_paid_for =
+        (double)(freed * ROUNDS_PER_TURNOVER) * (double)table_size() / (double)settings.maxbytes;
+    sweep->price -= (int64_t)MIN(buckets_paid_for * PRICE_STEP, PRICE_FALL_MAX);
+    return true;
+}
+
+bool evict_step(struct cache_ctx *ctx) {
+    if (rebalance_page(ctx, false) || crawler_step(ctx, CRAWL_FOR_ROOM) ||
+        (settings.evictions && evict_lowest(ctx)))
+        return true;
+    size_t pooled = slabs_pooled_pages();
+    slabs_recall_all();
+    return slabs_pooled_pages() > pooled || rebalance_page(ctx, true) ||
+           crawler_step(ctx, CRAWL_AT_ANY_COST);
+}
+
+static void *take_chunk_or_make_room(void *context, unsigned cls) {
+    struct cache_ctx *ctx = context;
+    void *chunk = slabs_alloc(&ctx->chunks, cls);
+    stat_add(&ctx->stats, direct_reclaims, !chunk);
+    for (bool hopeful = true; !chunk && hopeful;) {
+        hopeful = evict_step(ctx);
+        chunk = slabs_alloc(&ctx->chunks, cls);
+    }
+    return chunk;
+}
+
+struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape) {
+    for (unsigned tries = 1;; tries++) {
+        struct item *item = item_alloc(shape, &ctx->chunks, take_chunk_or_make_room, ctx);
+        if (item || !settings.evictions || tries == PATIENCE_TRIES)
+            return item;
+        /* Drafts and pins hold everything. We hold nothing now; threads differ in how long they
+         * wait, so that two which split the memory between them do not do so again. */
+        usleep((useconds_t)(PATIENCE_US * (1 + (size_t)(ctx - contexts.all) % 8)));
+    }
+}
+
+bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
+    if (!settings.evictions)
+        return false;
+    struct stripe *stripe = stripe_for(hash);
+    stripe_lock(stripe);
+    struct slot lowest = {assoc_home(stripe, hash), 0};
+    if (bucket_items(lowest.bucket) == (1 << BUCKET_SLOTS) - 1) {
+        for (unsigned index = 1; index < BUCKET_SLOTS; index++) {
+            if (standing_rank(lowest.bucket->standing[index], policy.beat) <
+                standing_rank(*slot_standing(lowest), policy.beat))
+                lowest.index = index;
+        }
+        evict_slot(ctx, stripe, lowest);
+    }
+    stripe_unlock(stripe);
+    return true;
+}

@@ -1,0 +1,18 @@
+/* evict.h: making room. Memory is one pool: whatever ranks lowest goes, of any size, and pages
+ * follow the free chunks to the class that needs them.
+ *
+ * Locks: call with none held. */
+#pragma once
+
+#include "engine/context.h"
+
+/* Frees a little memory, from the first of these that has any: a class with chunks to spare, dead
+ * items, live items (unless -M). False if none has. */
+bool evict_step(struct cache_ctx *ctx);
+
+/* Allocates a draft, making room as needed. NULL only under -M, or if other threads' unfinished
+ * items fill the cache for a long time. */
+struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape);
+
+/* Frees a slot in the stripe of `hash`, for when the table cannot grow in time. False under -M. */
+bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash);

@@ -1,0 +1,123 @@
+#include "engine/expiry.h"
+
+#include <inttypes.h>
+
+#include "base/check.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "engine/crawler.h"
+#include "engine/events.h"
+
+/* A tick before the clock's start. */
+#define LONG_AGO 1
+
+/* An `exptime` in this range was surely meant as a TTL. The one value left out, 31 days, is how
+ * libmemcached asks whether a key exists. */
+#define MISTAKEN_TTL_MAX (10L * 365 * 24 * 60 * 60)
+#define EXISTENCE_PROBE (31L * 24 * 60 * 60)
+
+/* Held while a flush takes effect, so that no thread goes on past the deadline until it has. */
+static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uint64_t pending_flush;
+
+void expiry_init(void) {
+    pending_flush = NEVER;
+}
+
+static int64_t wall_offset_ms(void) {
+    return clock_wall_us() / 1000 - (int64_t)clock_ms();
+}
+
+int64_t expiry_to_wall_ms(uint64_t expires) {
+    return (int64_t)expires * TICK_MS + wall_offset_ms();
+}
+
+uint64_t expiry_from_wall_ms(int64_t wall_ms) {
+    if (wall_ms <= clock_wall_us() / 1000)
+        return LONG_AGO;
+    /* Two milliseconds cover what reading the two clocks has rounded away. */
+    return howmany((uint64_t)(wall_ms - wall_offset_ms() + 2), TICK_MS);
+}
+
+static void note_mistaken_ttl(struct cache_ctx *ctx, int64_t exptime) {
+    static struct log_limit limit;
+    stat_inc(&ctx->stats, ttl_in_1970);
+    if (log_allowed(&limit))
+        log_line("a client gave the expiry %" PRId64 ", which is over 30 days and so is read as a "
+                 "date in the 1970s: the item expired at once",
+                 exptime);
+}
+
+uint64_t expiry_from(struct cache_ctx *ctx, int64_t exptime) {
+    if (exptime <= 0)
+        return exptime == 0 ? NEVER : LONG_AGO;
+    if (exptime <= CACHE_RELATIVE_MAX)
+        return ctx->now + 1 + (uint64_t)exptime * TICKS_PER_SECOND;
+    if (exptime <= MISTAKEN_TTL_MAX && exptime != EXISTENCE_PROBE)
+        note_mistaken_ttl(ctx, exptime);
+    return expiry_from_wall_ms(exptime * 1000);
+}
+
+int64_t cache_ttl(const struct cache_ctx *ctx, uint64_t expires) {
+    if (expires == NEVER)
+        return -1;
+    if (expires <= ctx->now)
+        return 0;
+    /* Less the tick that expiry_from() added. */
+    return (int64_t)MAX(howmany(expires - ctx->now - 1, TICKS_PER_SECOND), 1);
+}
+
+int64_t cache_expiry_date(uint64_t expires) {
+    return expires == NEVER ? 0 : expiry_to_wall_ms(expires) / 1000;
+}
+
+static void announce_flush(struct cache_ctx *ctx, int64_t delay) {
+    if (events_wanted(EVENT_FLUSH))
+        events_send(ctx, &(struct cache_event){.kind = EVENT_FLUSH, .delay = delay});
+}
+
+static void flush_now(struct cache_ctx *ctx) {
+    stripes_flush();
+    pending_flush = NEVER;
+    crawler_note_flush(ctx->now);
+    announce_flush(ctx, 0);
+}
+
+bool cache_flush(struct cache_ctx *ctx, int64_t exptime) {
+    uint64_t tick = expiry_from(ctx, exptime);
+    stat_inc(&ctx->stats, cmd_flush);
+    if (!settings.flush_enabled)
+        return false;
+    pthread_mutex_lock(&flush_lock);
+    if (tick <= ctx->now) {
+        flush_now(ctx);
+    } else {
+        pending_flush = tick;
+        announce_flush(ctx, cache_ttl(ctx, tick));
+    }
+    pthread_mutex_unlock(&flush_lock);
+    return true;
+}
+
+uint64_t expiry_pending_flush(void) {
+    return pending_flush;
+}
+
+void expiry_schedule_flush(uint64_t tick) {
+    pending_flush = tick;
+}
+
+uint64_t cache_begin(struct cache_ctx *ctx, int client) {
+    ctx->now_ms = clock_ms();
+    ctx->now = ctx->now_ms / TICK_MS;
+    ctx->now_seconds = (uint32_t)(ctx->now_ms / 1000);
+    ctx->client = client;
+    if (unlikely(has_expired(pending_flush, ctx->now))) {
+        pthread_mutex_lock(&flush_lock);
+        if (has_expired(pending_flush, ctx->now))
+            flush_now(ctx);
+        pthread_mutex_unlock(&flush_lock);
+    }
+    return ctx->now_ms;
+}

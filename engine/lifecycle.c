@@ -1,0 +1,87 @@
+/* Opening and closing the engine, and reporting on its memory. */
+#include <sys/mman.h>
+
+#include "base/settings.h"
+#include "engine/context.h"
+#include "engine/crawler.h"
+#include "engine/expiry.h"
+#include "engine/sizing.h"
+
+struct contexts contexts;
+
+static void init_context(unsigned number) {
+    struct cache_ctx *ctx = &contexts.all[number];
+    ctx->next_serial = number + 1;
+    ctx->serial_step = contexts.count;
+    ctx->random = hash_key((struct str){(const char *)&number, sizeof number}) | 1;
+    stats_register(&ctx->stats);
+    policy_add_tally(&ctx->tally);
+    slabs_add_cache(&ctx->chunks);
+    cache_begin(ctx, -1);
+}
+
+bool cache_open(unsigned threads) {
+    size_t limit = (size_t)settings.maxbytes;
+    hash_init();
+    /* Mapped, so that they are aligned and zeroed, and an idle thread's takes no memory. */
+    void *mapping = mmap(NULL, threads * sizeof *contexts.all, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return false;
+    contexts = (struct contexts){mapping, threads};
+    if (!slabs_init(limit, threads) || !stripes_init(limit) || !assoc_init() || !crawler_init()) {
+        cache_close();
+        return false;
+    }
+    expiry_init();
+    policy_init();
+    sizing_init();
+    for (unsigned i = 0; i < threads; i++)
+        init_context(i);
+    return true;
+}
+
+void cache_close(void) {
+    stats_forget_all();
+    crawler_destroy();
+    assoc_destroy();
+    stripes_destroy();
+    slabs_destroy();
+    munmap(contexts.all, contexts.count * sizeof *contexts.all);
+    contexts = (struct contexts){0};
+}
+
+struct cache_ctx *cache_context(unsigned thread) {
+    return &contexts.all[thread];
+}
+
+struct stats *cache_stats(struct cache_ctx *ctx) {
+    return &ctx->stats;
+}
+
+bool cache_upkeep(struct cache_ctx *ctx) {
+    cache_begin(ctx, -1);
+    bool crawled = settings.lru_crawler && crawler_step(ctx, CRAWL_AT_LEISURE);
+    return sizing_step(ctx) || crawled;
+}
+
+void cache_usage(struct cache_usage *usage) {
+    *usage = (struct cache_usage){
+        .page_size = slabs.page_size,
+        .resident_bytes = slabs_resident_bytes(),
+        .pooled_pages = slabs_pooled_pages(),
+        .table_bytes = assoc_bytes(assoc_rows()),
+        .table_slots = (uint64_t)assoc_rows() * stripes.count * BUCKET_SLOTS,
+        .table_resizing = sizing_in_progress(),
+        .crawling = crawler_running(),
+        .large_group = slabs.group[slabs.first_piece_class],
+    };
+    for (unsigned cls = 0; cls < slabs.class_count; cls++) {
+        struct class_usage used = slabs_usage(cls);
+        unsigned group = slabs.group[cls];
+        usage->groups[group].chunk_size = slabs.chunk_size[cls];
+        usage->groups[group].pages += used.pages;
+        usage->groups[group].chunks += used.chunks;
+        usage->groups[group].free_chunks += used.free_chunks;
+    }
+}

@@ -1,0 +1,216 @@
+#include "engine/policy.h"
+
+#include <math.h>
+
+#include "assoc.h"
+#include "base/settings.h"
+
+#define BEATS_PER_TURNOVER 32
+/* A thread reports what it has filled this many times a beat, or every REPORT_BYTES_MAX. */
+#define REPORTS_PER_BEAT 8
+#define REPORT_BYTES_MAX (256 * KB)
+
+/* The census covers this many buckets a beat, or enough to go round within CENSUS_BEATS. On its way
+ * it makes the very old a little younger, so that their stamps never wrap. */
+#define CENSUS_BUCKETS 512
+#define CENSUS_BEATS 96
+#define AGE_OLDEST 256
+#define AGE_NEAR_WRAP (POLICY_STAMPS - CENSUS_BEATS - BEATS_PER_TURNOVER)
+
+/* Evidence fades by this much a beat. */
+#define FADE (1.0F - 1.0F / 64)
+/* A guess counts as this many hits, so it rules until real ones outnumber them. */
+#define GUESS_WEIGHT 4.0F
+/* Keys used in this beat or the last go only after all others, so that what was just stored can be
+ * read back. */
+#define YOUNG_AGES 2
+#define YOUNG_BONUS 1e9F
+/* Sizes share their evidence in pairs. */
+#define OCTAVES (POLICY_SIZES / 2)
+
+static const uint16_t age_starts[POLICY_AGES + 1] = {
+    0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 160, AGE_OLDEST, POLICY_STAMPS};
+
+struct evidence {
+    float hits;
+    float waiting; /* keys times beats */
+};
+
+struct policy policy;
+
+/* Lock order: this, then a stripe. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    struct policy_tally *tallies;
+    size_t filled; /* in this beat */
+    size_t next_bucket;
+    size_t surveyed; /* buckets in this beat's census */
+    uint32_t census[POLICY_KINDS][POLICY_AGES];
+    uint32_t hits_seen[POLICY_KINDS][POLICY_AGES];
+    struct evidence evidence[OCTAVES][POLICY_USES][POLICY_AGES];
+} learning;
+
+uint16_t standing_of(size_t size, unsigned uses, unsigned age) {
+    size = MAX(size, 32);
+    unsigned top_bit = 63 - (unsigned)__builtin_clzll(size);
+    unsigned level = MIN(2 * (top_bit - 5) + (size >> (top_bit - 1) & 1), POLICY_SIZES - 1);
+    unsigned stamp = (load_relaxed(&policy.beat) - MIN(age, AGE_OLDEST)) % POLICY_STAMPS;
+    return (uint16_t)((level * POLICY_USES + MIN(uses, POLICY_USES - 1)) * POLICY_STAMPS + stamp);
+}
+
+void policy_hit(struct policy_tally *tally, uint16_t *standing) {
+    uint32_t beat = load_relaxed(&policy.beat);
+    unsigned kind = *standing / POLICY_STAMPS;
+    add_relaxed(&tally->hits[kind][policy.age_class[standing_age(*standing, beat)]], 1);
+    kind += standing_uses(*standing) < POLICY_USES - 1;
+    uint16_t renewed = (uint16_t)(kind * POLICY_STAMPS + beat % POLICY_STAMPS);
+    if (*standing != renewed) /* a hot key's bucket stays clean, and shared between cores */
+        *standing = renewed;
+}
+
+static void hold_back_stamps(struct bucket *bucket) {
+    struct stripe *stripe = assoc_stripe_of(bucket);
+    stripe_lock(stripe);
+    FOR_EACH_SLOT (index, (uint8_t)~bucket_match(bucket, TAG_EMPTY)) {
+        uint16_t *standing = &bucket->standing[index];
+        if (standing_age(*standing, policy.beat) > AGE_OLDEST)
+            *standing = (uint16_t)(*standing / POLICY_STAMPS * POLICY_STAMPS +
+                                   (policy.beat - AGE_OLDEST) % POLICY_STAMPS);
+    }
+    stripe_unlock(stripe);
+}
+
+UNLOCKED_HINT static void take_census(size_t bucket_count, size_t table_size) {
+    uint32_t beat = policy.beat;
+    learning.surveyed += bucket_count;
+    while (bucket_count-- > 0) {
+        if (learning.next_bucket >= table_size)
+            learning.next_bucket = 0;
+        struct bucket *bucket = &table.buckets[learning.next_bucket++];
+        bool near_wrap = false;
+        FOR_EACH_SLOT (index, (uint8_t)~bucket_match(bucket, TAG_EMPTY)) {
+            uint16_t standing = bucket->standing[index];
+            unsigned age = standing_age(standing, beat);
+            learning.census[standing / POLICY_STAMPS][policy.age_class[age]]++;
+            near_wrap |= age >= AGE_NEAR_WRAP;
+        }
+        if (near_wrap)
+            hold_back_stamps(bucket);
+    }
+}
+
+/* The census saw only `coverage` of the waiting keys, so the hits are scaled down to match. */
+static void gather_evidence(float coverage) {
+    for (unsigned kind = 0; kind < POLICY_KINDS; kind++) {
+        unsigned size = kind / POLICY_USES;
+        float fade = size % 2 == 0 ? FADE : 1; /* once for each pair of sizes */
+        uint32_t hits[POLICY_AGES] = {0};
+        for (struct policy_tally *tally = learning.tallies; tally; tally = tally->next) {
+            for (unsigned age = 0; age < POLICY_AGES; age++)
+                hits[age] += load_relaxed(&tally->hits[kind][age]);
+        }
+        for (unsigned age = 0; age < POLICY_AGES; age++) {
+            struct evidence *evidence = &learning.evidence[size / 2][kind % POLICY_USES][age];
+            float new_hits = coverage * (float)(hits[age] - learning.hits_seen[kind][age]);
+            /* The tiny addend keeps what fades for ever clear of slow, subnormal floats. */
+            evidence->hits = evidence->hits * fade + new_hits + 1e-9F;
+            evidence->waiting =
+                evidence->waiting * fade + (float)learning.census[kind][age] + 1e-9F;
+            learning.hits_seen[kind][age] = hits[age];
+        }
+    }
+    memset(learning.census, 0, sizeof learning.census);
+    learning.surveyed = 0;
+}
+
+/* Hits per key and beat. */
+static float hit_rate(struct evidence evidence, float guess) {
+    return (evidence.hits + GUESS_WEIGHT) / (evidence.waiting + GUESS_WEIGHT / guess);
+}
+
+/* What all sizes together show, which is the guess for each of them. Its own guess is that keys
+ * used more, and more lately, will be used sooner. */
+static float common_hit_rate(unsigned uses, unsigned age) {
+    struct evidence all = {0};
+    for (unsigned octave = 0; octave < OCTAVES; octave++) {
+        all.hits += learning.evidence[octave][uses][age].hits;
+        all.waiting += learning.evidence[octave][uses][age].waiting;
+    }
+    return hit_rate(all, (0.05F + 0.2F * (float)uses) / (float)age_starts[age + 1]);
+}
+
+/* A key is worth the best average rate over any span for which it might be kept from now on. That
+ * is what saves keys whose one hit comes late. */
+static float worth(const float rates[POLICY_AGES], unsigned from_age) {
+    float best = 0;
+    float hits = 0;
+    for (unsigned age = from_age; age < POLICY_AGES; age++) {
+        hits += rates[age] * (float)(age_starts[age + 1] - age_starts[age]);
+        best = MAX(best, hits / (float)(age_starts[age + 1] - age_starts[from_age]));
+    }
+    return from_age < YOUNG_AGES ? best * YOUNG_BONUS : best;
+}
+
+static void publish_rank(unsigned size, unsigned uses, unsigned age, float rank) {
+    uint32_t bits;
+    memcpy(&bits, &rank, sizeof bits);
+    store_relaxed(&policy.rank[size * POLICY_USES + uses][age], bits);
+}
+
+static void rank_all(void) {
+    float per_byte[POLICY_SIZES];
+    for (unsigned size = 0; size < POLICY_SIZES; size++) {
+        size_t bytes = standing_size_bound((uint16_t)(size * POLICY_USES * POLICY_STAMPS));
+        per_byte[size] = powf((float)bytes, (float)settings.size_weight / -100);
+    }
+    for (unsigned uses = 0; uses < POLICY_USES; uses++) {
+        float common[POLICY_AGES];
+        for (unsigned age = 0; age < POLICY_AGES; age++)
+            common[age] = common_hit_rate(uses, age);
+        for (unsigned octave = 0; octave < OCTAVES; octave++) {
+            float rates[POLICY_AGES];
+            for (unsigned age = 0; age < POLICY_AGES; age++)
+                rates[age] = hit_rate(learning.evidence[octave][uses][age], common[age]);
+            for (unsigned age = 0; age < POLICY_AGES; age++) {
+                float hits = worth(rates, age);
+                for (unsigned size = 2 * octave; size < 2 * octave + 2; size++)
+                    publish_rank(size, uses, age, hits * per_byte[size]);
+            }
+        }
+    }
+}
+
+void policy_advance(struct policy_tally *tally) {
+    size_t beat_bytes = (size_t)settings.maxbytes / BEATS_PER_TURNOVER;
+    if (tally->filled < MIN(beat_bytes / REPORTS_PER_BEAT, REPORT_BYTES_MAX) ||
+        pthread_mutex_trylock(&lock) != 0)
+        return;
+    size_t table_size = assoc_rows() * table.pitch;
+    double per_beat = (double)MAX(CENSUS_BUCKETS, table_size / CENSUS_BEATS);
+    take_census((size_t)ceil(per_beat * (double)tally->filled / (double)beat_bytes), table_size);
+    learning.filled += tally->filled;
+    tally->filled = 0;
+    size_t beats = learning.filled / beat_bytes;
+    if (beats > 0) {
+        learning.filled %= beat_bytes;
+        gather_evidence((float)learning.surveyed / (float)(table_size * beats));
+        rank_all();
+        policy.beat += (uint32_t)MIN(beats, BEATS_PER_TURNOVER);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void policy_init(void) {
+    memset(&learning, 0, sizeof learning);
+    policy.beat = 0;
+    for (unsigned age = 0, age_class = 0; age < POLICY_STAMPS; age++) {
+        age_class += age == age_starts[age_class + 1];
+        policy.age_class[age] = (uint8_t)age_class;
+    }
+    rank_all();
+}
+
+void policy_add_tally(struct policy_tally *tally) {
+    tally->next = learning.tallies;
+    learning.tallies = tally;
+}

@@ -1,0 +1,39 @@
+#include "engine/scan.h"
+
+UNLOCKED_HINT static uint64_t glimpse_hash(const struct item *item) {
+#if defined(__SANITIZE_THREAD__)
+    /* The sanitizer would report the reads inside hash_key(). */
+    char copy[UINT8_MAX];
+    size_t length = item->key_length;
+    for (size_t i = 0; i < length; i++)
+        copy[i] = ((const volatile char *)item->bytes)[i];
+    uint64_t hash = hash_key((struct str){copy, length});
+#else
+    uint64_t hash = hash_key(item_key(item));
+#endif
+    __builtin_prefetch(assoc_home(stripe_for(hash), hash));
+    return hash;
+}
+
+void scan_suspect(struct scan *scan, const void *chunk, const struct item *item) {
+    scan->suspects[scan->count++] = (struct suspect){chunk, item, glimpse_hash(item)};
+    if (scan->count == SUSPECTS_MAX)
+        scan_finish(scan);
+}
+
+void scan_finish(struct scan *scan) {
+    for (unsigned i = 0; i < scan->count; i++) {
+        const struct suspect *suspect = &scan->suspects[i];
+        struct stripe *stripe = stripe_for(suspect->hash);
+        struct slot slot;
+        stripe_lock(stripe);
+        if (assoc_find_item(stripe, suspect->hash, suspect->item, &slot)) {
+            struct entry entry;
+            /* The chunk may hold another key by now, whose slot happens to be on this path. */
+            entry_at(&entry, scan->ctx, stripe, slot, hash_key(item_key(suspect->item)));
+            scan->confirmed(scan, &entry, suspect->chunk);
+        }
+        stripe_unlock(stripe);
+    }
+    scan->count = 0;
+}

@@ -1,0 +1,226 @@
+#include "engine/sizing.h"
+
+#include <math.h>
+
+#include "base/settings.h"
+#include "engine/evict.h"
+
+/* Items fill from LOAD_MIN to LOAD_MAX of the slots. Between those, the spare slots take
+ * GHOST_SHARE of the memory, to hold ghosts and to keep keys at home. */
+#define LOAD_MIN 0.4
+#define LOAD_MAX 0.85
+#define GHOST_SHARE 0.02
+/* The table is left alone while it is within this factor of the size that it should have. */
+#define TOLERANCE 1.04
+#define GROWTH_MIN 1.125
+/* A full cache trims its table once that has not grown for this long. */
+#define SETTLE_TICKS (2 * TICKS_PER_SECOND)
+
+#define BUCKETS_PER_STEP 512
+#define PAGES_PER_STEP 4
+#define KEYS_PER_STEP 64
+
+/* Lock order: this, then a stripe. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    uint32_t awaited_rows; /* a size for which the pages have yet to make room, or 0 */
+    uint32_t target_rows;
+    uint32_t next_stripe; /* the stripes before it have target_rows */
+    uint64_t grown_at;
+    _Atomic bool busy;
+    _Atomic uint32_t keys_per_plan;
+} sizing;
+
+static size_t overhead(uint32_t rows) {
+    return assoc_bytes(rows) + stripes.count * sizeof(struct stripe);
+}
+
+static void set_aside(void) {
+    slabs_set_aside(overhead(MAX(sizing.awaited_rows, assoc_rows())));
+}
+
+void sizing_init(void) {
+    memset(&sizing, 0, sizeof sizing);
+    sizing.target_rows = assoc_rows();
+    sizing.next_stripe = stripes.count;
+    set_aside();
+}
+
+bool sizing_in_progress(void) {
+    return sizing.busy;
+}
+
+/* Planning */
+
+static double slots_for(double items) {
+    double ghosts = GHOST_SHARE * (double)settings.maxbytes * BUCKET_SLOTS / sizeof(struct bucket);
+    double per_stripe = items / stripes.count;
+    double fullest_stripe = per_stripe + 4 * sqrt(per_stripe);
+    return MAX(CLAMP(items + ghosts, items / LOAD_MAX, items / LOAD_MIN),
+               fullest_stripe * stripes.count);
+}
+
+static uint32_t rows_for(double items) {
+    return (uint32_t)MAX(ceil(slots_for(items) / stripes.count / BUCKET_SLOTS), 1);
+}
+
+/* How many items like the present ones the limit has room for. */
+static double capacity_in_items(double items) {
+    size_t used = slabs_resident_bytes() -
+                  MIN(slabs_resident_bytes(), slabs_pooled_pages() * slabs.page_size);
+    double capacity = items;
+    for (int round = 0; round < 3 && items > 0; round++)
+        capacity = (double)settings.maxbytes /
+                   ((double)used / items + (double)overhead(rows_for(capacity)) / capacity);
+    return capacity;
+}
+
+static void resize_to(uint32_t rows) {
+    sizing.target_rows = rows;
+    sizing.next_stripe = 0;
+}
+
+static void await_rows(const struct cache_ctx *ctx, uint32_t rows) {
+    sizing.awaited_rows = MAX(sizing.awaited_rows, rows);
+    sizing.grown_at = ctx->now;
+    set_aside();
+}
+
+/* Doubling keeps the rebuilding cheap, and the last step lands on the size for a full cache. */
+static void plan(const struct cache_ctx *ctx) {
+    double items = (double)stats_level(GROUP_COUNTER_curr_items);
+    double capacity = capacity_in_items(items);
+    uint32_t rows = assoc_rows();
+    uint32_t right = rows_for(items);
+    bool full = capacity < items * GROWTH_MIN;
+    sizing.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
+    if (right > rows * TOLERANCE)
+        await_rows(ctx,
+                   rows_for(capacity > 3 * items ? 2 * items : MAX(capacity, items * GROWTH_MIN)));
+    else if (full && rows > (right + 1) * TOLERANCE &&
+             (ctx->now >= sizing.grown_at + SETTLE_TICKS || rows > 2 * right))
+        resize_to(right);
+    else if (rows > 4 * rows_for(2 * items))
+        resize_to(rows_for(2 * items));
+}
+
+/* Resizing, under the lock */
+
+static void grow_if_there_is_room(void) {
+    if (sizing.awaited_rows == 0 || slabs_over_budget())
+        return;
+    if (assoc_set_rows(MAX(sizing.awaited_rows, assoc_rows())))
+        resize_to(assoc_rows());
+    sizing.awaited_rows = 0;
+    set_aside();
+}
+
+static bool rebuild(struct stripe *stripe) {
+    stripe_lock(stripe);
+    bool done = stripe->rows == sizing.target_rows || assoc_rebuild(stripe, sizing.target_rows);
+    stripe_unlock(stripe);
+    return done;
+}
+
+static void rebuild_some(void) {
+    for (size_t work = 0; work < BUCKETS_PER_STEP && sizing.next_stripe < stripes.count;) {
+        if (rebuild(&stripes.all[sizing.next_stripe]))
+            sizing.next_stripe++;
+        else if (sizing.target_rows < assoc_rows())
+            resize_to(assoc_rows()); /* new keys came while it shrank */
+        work += assoc_rows() + 1;
+    }
+    if (sizing.next_stripe == stripes.count && sizing.target_rows < assoc_rows()) {
+        assoc_set_rows(sizing.target_rows);
+        set_aside();
+    }
+}
+
+static bool resize_step(struct cache_ctx *ctx) {
+    if (sizing.next_stripe == stripes.count && sizing.awaited_rows == 0)
+        plan(ctx);
+    grow_if_there_is_room();
+    bool rebuilding = sizing.next_stripe < stripes.count;
+    if (rebuilding)
+        rebuild_some();
+    sizing.busy = rebuilding || sizing.awaited_rows != 0;
+    return rebuilding;
+}
+
+/* Keeping to the limit */
+
+/* Returns whether any page went back. */
+static bool give_back_pages(struct cache_ctx *ctx) {
+    int given = 0;
+    while (given < PAGES_PER_STEP && slabs_over_budget()) {
+        if (slabs_release_page()) {
+            given++;
+        } else if (!evict_step(ctx)) {
+            /* The pages cannot give way, so the table does without. */
+            pthread_mutex_lock(&lock);
+            sizing.awaited_rows = 0;
+            set_aside();
+            pthread_mutex_unlock(&lock);
+            break;
+        }
+    }
+    return given > 0;
+}
+
+bool sizing_step(struct cache_ctx *ctx) {
+    bool resized = false;
+    if (pthread_mutex_trylock(&lock) == 0) {
+        resized = resize_step(ctx);
+        pthread_mutex_unlock(&lock);
+    }
+    return give_back_pages(ctx) || resized;
+}
+
+void sizing_keep_up(struct cache_ctx *ctx) {
+    sizing_step(ctx);
+    ctx->until_sizing = sizing.busy ? KEYS_PER_STEP : MAX(KEYS_PER_STEP, sizing.keys_per_plan);
+}
+
+static bool has_room(uint64_t hash) {
+    struct stripe *stripe = stripe_for(hash);
+    stripe_lock(stripe);
+    bool room = assoc_find_room(stripe, hash).bucket != NULL;
+    stripe_unlock(stripe);
+    return room;
+}
+
+static bool grow_stripe(struct cache_ctx *ctx, uint64_t hash) {
+    pthread_mutex_lock(&lock);
+    if (sizing.target_rows < assoc_rows())
+        resize_to(assoc_rows());
+    if (rebuild(stripe_for(hash)) && !has_room(hash)) {
+        await_rows(ctx, (uint32_t)(assoc_rows() * GROWTH_MIN) + 1);
+        grow_if_there_is_room();
+        rebuild(stripe_for(hash));
+    }
+    sizing.busy = true;
+    pthread_mutex_unlock(&lock);
+    return has_room(hash);
+}
+
+bool sizing_relieve(struct cache_ctx *ctx, uint64_t hash) {
+    return grow_stripe(ctx, hash) || (give_back_pages(ctx) && grow_stripe(ctx, hash)) ||
+           evict_neighbour(ctx, hash);
+}
+
+size_t cache_limit_min(void) {
+    return overhead(1) + (size_t)settings.item_size_max * 2;
+}
+
+size_t cache_limit_max(void) {
+    return slabs.capacity;
+}
+
+void cache_set_limit(size_t bytes) {
+    pthread_mutex_lock(&lock);
+    settings.maxbytes = (int64_t)bytes;
+    slabs_set_limit(bytes);
+    sizing.awaited_rows = 0;
+    set_aside();
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,72 @@
+#include "engine/walk.h"
+
+#define SLICE_ROWS 32
+#define ROWS_AHEAD 2
+#define POSITIONS ((uint64_t)UINT32_MAX + 1)
+
+static void prefetch_row(const struct stripe *stripe, uint32_t row) {
+    const struct bucket *bucket = assoc_bucket(stripe, row % stripe->rows);
+    FOR_EACH_SLOT (index, bucket_items(bucket)) {
+        __builtin_prefetch(bucket_item(bucket, index));
+        __builtin_prefetch(bucket_item(bucket, index)->bytes + CACHE_LINE / 2);
+    }
+}
+
+static bool overflows(const struct bucket *bucket) {
+    static const uint8_t none[HASH_LANES];
+    return memcmp(bucket->overflow, none, sizeof none) != 0;
+}
+
+size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
+                  void (*visit)(void *context, struct entry *entry), void *context) {
+    struct stripe *stripe = &stripes.all[cursor->stripe];
+    stripe_lock(stripe);
+    uint64_t from = cursor->position;
+    uint64_t to = MIN(from + POSITIONS * SLICE_ROWS / stripe->rows + 1, POSITIONS);
+    uint32_t row = assoc_row(stripe, (uint32_t)from);
+    uint32_t home_rows = assoc_row(stripe, (uint32_t)(to - 1)) - row + 1;
+    for (uint32_t i = 0; i < home_rows; i++)
+        __builtin_prefetch(assoc_bucket(stripe, row + i));
+
+    /* The keys' home rows, and on for as long as keys have overflowed. */
+    uint32_t rows_read = 0;
+    for (bool more = true; more; row = assoc_next_row(stripe, row)) {
+        struct bucket *bucket = assoc_bucket(stripe, row);
+        prefetch_row(stripe, row + ROWS_AHEAD);
+        more = (++rows_read < home_rows || overflows(bucket)) && rows_read < stripe->rows;
+        FOR_EACH_SLOT (index, bucket_items(bucket)) {
+            uint64_t hash = hash_key(item_key(bucket_item(bucket, index)));
+            if (hash_position(hash) >= from && hash_position(hash) < to) {
+                struct entry entry;
+                entry_at(&entry, ctx, stripe, (struct slot){bucket, index}, hash);
+                visit(context, &entry);
+            }
+        }
+    }
+    stripe_unlock(stripe);
+    *cursor = (struct cache_cursor){cursor->stripe + (to == POSITIONS), (uint32_t)to};
+    return (size_t)rows_read * BUCKET_SLOTS;
+}
+
+struct visit {
+    cache_visitor *visitor;
+    void *context;
+};
+
+static void show_if_live(void *context, struct entry *entry) {
+    const struct visit *visit = context;
+    struct cache_item item;
+    if (item_fate(entry->ctx, entry->stripe, entry->item) != LOOKUP_FOUND)
+        return;
+    describe_item(entry->ctx, entry->item, &item);
+    if (visit->visitor(visit->context, &item))
+        entry_delete(entry);
+}
+
+bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visitor *visit,
+                void *context) {
+    for (size_t work = 0;
+         work < (size_t)SLICE_ROWS * BUCKET_SLOTS && cursor->stripe < stripes.count;)
+        work += walk_slice(ctx, cursor, show_if_live, &(struct visit){visit, context});
+    return cursor->stripe < stripes.count;
+}

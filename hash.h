@@ -1,0 +1,27 @@
+/* hash.h: the hash of a key. Its seed is random, so clients cannot choose keys that collide.
+ *
+ *   bits 63..32  position: the bucket within the stripe, and a ghost's fingerprint
+ *        31..24  tag
+ *        23..22  lane: which of a bucket's overflow counters
+ *        21..0   stripe */
+#pragma once
+
+#include "base/str.h"
+
+#define HASH_STRIPE_BITS 22
+#define HASH_LANES 4
+
+void hash_init(void);
+uint64_t hash_key(struct str key);
+
+static inline uint32_t hash_position(uint64_t hash) {
+    return (uint32_t)(hash >> 32);
+}
+
+static inline uint8_t hash_tag(uint64_t hash) {
+    return (uint8_t)(hash >> 24);
+}
+
+static inline unsigned hash_lane(uint64_t hash) {
+    return (hash >> HASH_STRIPE_BITS) % HASH_LANES;
+}

@@ -1,0 +1,223 @@
+#include "items.h"
+
+#include <stdlib.h>
+
+#include "base/check.h"
+
+_Static_assert(sizeof(struct chain) == EXTRA_CHAIN && sizeof(uint64_t) == EXTRA_OWN_CAS,
+               "extras_size() uses these two bits as sizes");
+
+static unsigned extras_for(const struct item_meta *meta) {
+    return (meta->flags ? EXTRA_FLAGS : 0) |
+           (meta->serial >> ITEM_SERIAL_BITS ? EXTRA_SERIAL_HIGH : 0) |
+           (meta->expires >> 32 ? EXTRA_EXPIRES_HIGH : 0) | (meta->own_cas ? EXTRA_OWN_CAS : 0);
+}
+
+static size_t shape_overhead(struct item_shape shape) {
+    return sizeof(struct item) + shape.key_length + extras_size(shape.extras);
+}
+
+struct item_shape item_shape(const struct item_spec *spec) {
+    size_t kept = spec->kept ? item_value_length(spec->kept) : 0;
+    struct item_shape shape = {(uint32_t)(spec->before.len + kept + spec->after.len),
+                               (uint8_t)spec->key.len, (uint8_t)extras_for(&spec->meta)};
+    if (shape_overhead(shape) + shape.value_length > slabs.item_chunk_max)
+        shape.extras |= EXTRA_CHAIN;
+    return shape;
+}
+
+bool item_has_shape(const struct item *item, struct item_shape shape) {
+    return item->extras == shape.extras && item->key_length == shape.key_length &&
+           item_value_length(item) == shape.value_length;
+}
+
+bool item_can_become(const struct item *item, struct item_shape shape) {
+    return !((item->extras | shape.extras) & EXTRA_CHAIN) &&
+           item_class(item) == slabs_class_for(shape_overhead(shape) + shape.value_length);
+}
+
+static void free_pieces(struct piece *piece, struct chunk_cache *cache) {
+    for (struct piece *next; piece; piece = next) {
+        next = piece->next;
+        slabs_free(cache, piece->cls, piece);
+    }
+}
+
+static void adopt_pieces(struct item *item) {
+    for (struct piece *piece = item_chain(item)->first; piece; piece = piece->next)
+        piece->owner = slabs_ref(item);
+}
+
+/* The largest piece that `length` bytes fill, or else the smallest. */
+static unsigned piece_class_for(size_t length) {
+    unsigned cls = slabs.class_count - 1;
+    while (cls > slabs.first_piece_class && slabs.chunk_size[cls] - sizeof(struct piece) > length)
+        cls--;
+    return cls;
+}
+
+/* Pieces are filled to the brim and the odd bytes go with the header, so a large value wastes no
+ * more than a small one. */
+struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chunk_source *source,
+                        void *context) {
+    size_t overhead = shape_overhead(shape);
+    size_t rest = shape.value_length;
+    struct piece *first = NULL;
+    while (overhead + rest > slabs.item_chunk_max) {
+        unsigned cls = piece_class_for(rest);
+        struct piece *piece = source(context, cls);
+        if (!piece) {
+            free_pieces(first, cache);
+            return NULL;
+        }
+        size_t length = MIN(rest, slabs.chunk_size[cls] - sizeof *piece);
+        *piece = (struct piece){.kind = CHUNK_PIECE, .cls = cls, .length = length, .next = first};
+        first = piece;
+        rest -= length;
+    }
+    struct item *item = source(context, slabs_class_for(overhead + rest));
+    if (!item) {
+        free_pieces(first, cache);
+        return NULL;
+    }
+    *item = (struct item){
+        .extras = shape.extras, .inline_length = rest, .key_length = shape.key_length};
+    if (shape.extras & EXTRA_CHAIN) {
+        *item_chain(item) = (struct chain){.first = first, .length = shape.value_length};
+        adopt_pieces(item);
+    }
+    return item;
+}
+
+void item_free(struct item *item, struct chunk_cache *cache) {
+    if (item->extras & EXTRA_CHAIN)
+        free_pieces(item_chain(item)->first, cache);
+    slabs_free(cache, item_class(item), item);
+}
+
+static void write_on(struct value_cursor *to, struct str bytes) {
+    while (bytes.len > 0) {
+        if (to->run.len == 0)
+            item_next(to);
+        size_t count = MIN(bytes.len, to->run.len);
+        CHECK(to->run.at);
+        memcpy((char *)to->run.at, bytes.at, count);
+        to->run = str_skip(to->run, count);
+        bytes = str_skip(bytes, count);
+    }
+}
+
+void item_fill(struct item *item, const struct item_spec *spec, struct item_shape shape) {
+    struct value_cursor kept = spec->kept ? item_value(spec->kept) : (struct value_cursor){0};
+    if (!(shape.extras & EXTRA_CHAIN)) {
+        item->extras = shape.extras;
+        item->inline_length = shape.value_length;
+    }
+    struct value_cursor to = item_value(item);
+    if (spec->kept == item) {
+        size_t end = spec->before.len + kept.run.len;
+        memmove((char *)to.run.at + spec->before.len, kept.run.at, kept.run.len);
+        write_on(&(struct value_cursor){.run = str_skip(to.run, end)}, spec->after);
+        write_on(&to, spec->before);
+        return;
+    }
+    if (item->kind != CHUNK_LINKED)
+        memcpy(item->bytes, spec->key.at, spec->key.len);
+    write_on(&to, spec->before);
+    for (; kept.run.at; item_next(&kept))
+        write_on(&to, kept.run);
+    write_on(&to, spec->after);
+}
+
+bool item_holds_meta(const struct item *item, const struct item_meta *meta) {
+    return (extras_for(meta) & ~item->extras) == 0;
+}
+
+static void set_extra32(struct item *item, enum item_extra extra, uint32_t value) {
+    if (item->extras & extra)
+        memcpy(item_extra(item, extra), &value, sizeof value);
+}
+
+void item_set_meta(struct item *item, const struct item_meta *meta) {
+    item->marks = meta->marks;
+    item->expires = (uint32_t)meta->expires;
+    item->serial = meta->serial;
+    item->accessed = meta->accessed;
+    set_extra32(item, EXTRA_FLAGS, meta->flags);
+    set_extra32(item, EXTRA_SERIAL_HIGH, (uint32_t)(meta->serial >> ITEM_SERIAL_BITS));
+    set_extra32(item, EXTRA_EXPIRES_HIGH, (uint32_t)(meta->expires >> 32));
+    if (item->extras & EXTRA_OWN_CAS)
+        memcpy(item_extra(item, EXTRA_OWN_CAS), &meta->own_cas, sizeof meta->own_cas);
+}
+
+void item_move(const struct item *item, struct item *to) {
+    memcpy(to, item, item_overhead(item) + item->inline_length);
+    if (to->extras & EXTRA_CHAIN)
+        adopt_pieces(to);
+}
+
+bool item_has_piece(const struct item *item, const struct piece *piece) {
+    struct value_cursor cursor = item_value(item);
+    while (cursor.next && cursor.next != piece)
+        item_next(&cursor);
+    return cursor.next != NULL;
+}
+
+void item_move_piece(struct item *item, const struct piece *piece, struct piece *to) {
+    memcpy(to, piece, sizeof *piece + piece->length);
+    struct chain *chain = item_chain(item);
+    if (chain->first == piece) {
+        chain->first = to;
+        return;
+    }
+    struct piece *previous = chain->first;
+    while (previous->next != piece)
+        previous = previous->next;
+    previous->next = to;
+}
+
+/* Stripes */
+
+/* Enough stripes that threads rarely meet, and that one is rebuilt or purged in a short step. */
+#define STRIPES_FOR_THREADS 1024
+#define STRIPE_MEMORY_MIN (64 * KB)
+#define STRIPE_MEMORY_MAX (512 * KB)
+
+struct stripes stripes;
+
+static _Atomic uint32_t flush_epoch;
+
+bool stripes_init(size_t memory_limit) {
+    size_t wanted = MAX(MIN(memory_limit / STRIPE_MEMORY_MIN, STRIPES_FOR_THREADS),
+                        memory_limit / STRIPE_MEMORY_MAX);
+    for (stripes.count = 1; stripes.count < wanted;)
+        stripes.count *= 2;
+    CHECK(stripes.count <= 1U << HASH_STRIPE_BITS);
+    stripes.all = aligned_alloc(CACHE_LINE, stripes.count * sizeof *stripes.all);
+    for (uint32_t i = 0; stripes.all && i < stripes.count; i++)
+        stripes.all[i] = (struct stripe){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .rows = 1};
+    flush_epoch = 0;
+    return stripes.all != NULL;
+}
+
+void stripes_destroy(void) {
+    free(stripes.all);
+    stripes.all = NULL;
+}
+
+void stripe_lock(struct stripe *stripe) {
+    pthread_mutex_lock(&stripe->lock);
+    uint32_t epoch = flush_epoch;
+    if (unlikely(stripe->flush_epoch != epoch)) {
+        stripe->flush_epoch = epoch;
+        stripe->flushed_serial = stripe->last_serial;
+    }
+}
+
+void stripe_unlock(struct stripe *stripe) {
+    pthread_mutex_unlock(&stripe->lock);
+}
+
+void stripes_flush(void) {
+    flush_epoch++;
+}

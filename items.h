@@ -1,0 +1,249 @@
+/* items.h: how an item lies in memory, and the striped locks that guard items.
+ *
+ *   header (16 bytes) | key | the optional fields that it needs | chain, if large | value
+ *
+ * A large value goes on in a list of pieces. A linked item is read and written only under the lock
+ * of its key's stripe. A draft belongs to the thread that allocated it. */
+#pragma once
+
+#include "base/str.h"
+#include "hash.h"
+#include "slabs.h"
+
+/* Expiry is kept in ticks: eighths of a second on clock_ms(). */
+#define TICK_MS 125
+#define TICKS_PER_SECOND (1000 / TICK_MS)
+#define NEVER 0
+
+#define ITEM_SERIAL_BITS 40
+#define ITEM_ACCESSED_BITS 24
+
+/* What a chunk holds. A draft looks like a free chunk. */
+enum chunk_kind { CHUNK_UNUSED, CHUNK_LINKED, CHUNK_PIECE };
+
+/* The optional fields, in the order in which they lie. */
+enum item_extra {
+    EXTRA_FLAGS = 1,        /* 4 bytes: client flags other than 0 */
+    EXTRA_SERIAL_HIGH = 2,  /* 4 bytes: the serial's bits above the header's */
+    EXTRA_EXPIRES_HIGH = 4, /* 4 bytes: the same for an expiry over 17 years after the start */
+    EXTRA_OWN_CAS = 8,      /* 8 bytes: a CAS that the client chose */
+    EXTRA_CHAIN = 16,       /* a struct chain */
+};
+
+enum item_mark {
+    MARK_FETCHED = 1,
+    MARK_STALE = 2,
+    MARK_TOKEN_SENT = 4, /* a client has won the right to refresh it */
+    MARK_BINARY_KEY = 8,
+};
+
+struct item {
+    uint64_t kind : 2;
+    uint64_t marks : 4;
+    uint64_t extras : 5;
+    uint64_t inline_length : 13; /* of the part of the value that is in this chunk */
+    uint64_t key_length : 8;
+    uint64_t expires : 32;
+    uint64_t serial : ITEM_SERIAL_BITS;
+    uint64_t accessed : ITEM_ACCESSED_BITS; /* seconds, wrapping after 194 days */
+    char bytes[];
+} __attribute__((packed));
+
+struct piece {
+    uint64_t kind : 2;
+    uint64_t cls : 8;
+    uint64_t length : 18;
+    uint64_t owner : SLAB_REF_BITS;
+    struct piece *next;
+    char bytes[];
+} __attribute__((packed));
+
+struct chain {
+    struct piece *first; /* the smaller pieces come first */
+    uint32_t length;     /* of the whole value */
+    uint32_t pins;       /* replies that are sending the value; it stays put until they are done */
+} __attribute__((packed));
+
+_Static_assert(sizeof(struct item) == 16, "every byte of the header is paid for by every item");
+
+/* An item's fields at their full width. */
+struct item_meta {
+    uint64_t serial;  /* rises with each change within a stripe; the CAS unless own_cas is set */
+    uint64_t own_cas; /* or 0 */
+    uint64_t expires; /* the first tick at which it is dead, or NEVER */
+    uint32_t flags;
+    uint32_t accessed;
+    unsigned marks;
+};
+
+/* An item to be written. Its value is `before`, then the value of `kept` if any, then `after`. */
+struct item_spec {
+    struct item_meta meta;
+    struct str key;
+    struct str before;
+    const struct item *kept;
+    struct str after;
+};
+
+/* What decides an item's chunks. */
+struct item_shape {
+    uint32_t value_length;
+    uint8_t key_length;
+    uint8_t extras;
+};
+
+/* Reads a value run by run: for (cursor = item_value(item); cursor.run.at; item_next(&cursor)) */
+struct value_cursor {
+    struct str run;
+    const struct piece *next;
+};
+
+/* Reading */
+
+ALWAYS_INLINE size_t extras_size(unsigned extras) {
+    return 4 * ((extras & 1) + (extras >> 1 & 1) + (extras >> 2 & 1)) + (extras & EXTRA_OWN_CAS) +
+           (extras & EXTRA_CHAIN);
+}
+
+/* Where an optional field lies, if the item has it. */
+ALWAYS_INLINE char *item_extra(const struct item *item, enum item_extra extra) {
+    return (char *)item->bytes + item->key_length + extras_size(item->extras & (extra - 1));
+}
+
+ALWAYS_INLINE uint32_t item_extra32(const struct item *item, enum item_extra extra) {
+    uint32_t value = 0;
+    if (item->extras & extra)
+        __builtin_memcpy(&value, item_extra(item, extra), sizeof value);
+    return value;
+}
+
+ALWAYS_INLINE struct chain *item_chain(const struct item *item) {
+    return item->extras & EXTRA_CHAIN ? (struct chain *)item_extra(item, EXTRA_CHAIN) : NULL;
+}
+
+ALWAYS_INLINE struct str item_key(const struct item *item) {
+    return (struct str){item->bytes, item->key_length};
+}
+
+ALWAYS_INLINE uint64_t item_serial(const struct item *item) {
+    return item->serial | (uint64_t)item_extra32(item, EXTRA_SERIAL_HIGH) << ITEM_SERIAL_BITS;
+}
+
+ALWAYS_INLINE uint64_t item_expires(const struct item *item) {
+    return item->expires | (uint64_t)item_extra32(item, EXTRA_EXPIRES_HIGH) << 32;
+}
+
+ALWAYS_INLINE bool has_expired(uint64_t expires, uint64_t now) {
+    return expires != NEVER && expires <= now;
+}
+
+ALWAYS_INLINE uint32_t item_value_length(const struct item *item) {
+    return item->extras & EXTRA_CHAIN ? item_chain(item)->length : (uint32_t)item->inline_length;
+}
+
+/* The bytes before the value. */
+ALWAYS_INLINE size_t item_overhead(const struct item *item) {
+    return sizeof *item + item->key_length + extras_size(item->extras);
+}
+
+ALWAYS_INLINE size_t item_size(const struct item *item) {
+    return item_overhead(item) + item_value_length(item);
+}
+
+ALWAYS_INLINE unsigned item_class(const struct item *item) {
+    return slabs_class_for(item_overhead(item) + item->inline_length);
+}
+
+/* The size group of an item of `size` bytes. */
+ALWAYS_INLINE unsigned item_group(size_t size) {
+    return slabs
+        .group[size > slabs.item_chunk_max ? slabs.first_piece_class : slabs_class_for(size)];
+}
+
+ALWAYS_INLINE struct item_meta item_meta(const struct item *item) {
+    struct item_meta meta = {
+        .serial = item_serial(item),
+        .expires = item_expires(item),
+        .flags = item_extra32(item, EXTRA_FLAGS),
+        .accessed = item->accessed,
+        .marks = item->marks,
+    };
+    if (item->extras & EXTRA_OWN_CAS)
+        memcpy(&meta.own_cas, item_extra(item, EXTRA_OWN_CAS), sizeof meta.own_cas);
+    return meta;
+}
+
+ALWAYS_INLINE struct value_cursor item_value(const struct item *item) {
+    return (struct value_cursor){{(const char *)item + item_overhead(item), item->inline_length},
+                                 item->extras & EXTRA_CHAIN ? item_chain(item)->first : NULL};
+}
+
+ALWAYS_INLINE void item_next(struct value_cursor *cursor) {
+    const struct piece *piece = cursor->next;
+    *cursor = piece ? (struct value_cursor){{piece->bytes, piece->length}, piece->next}
+                    : (struct value_cursor){0};
+}
+
+/* Writing */
+
+struct item_shape item_shape(const struct item_spec *spec);
+bool item_has_shape(const struct item *item, struct item_shape shape);
+
+/* Whether an item of this shape can be written over this one. */
+bool item_can_become(const struct item *item, struct item_shape shape);
+
+/* Where item_alloc() gets its chunks. May return NULL. */
+typedef void *chunk_source(void *context, unsigned cls);
+
+/* Returns a draft, or NULL having returned to `cache` what it took. */
+struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chunk_source *source,
+                        void *context);
+void item_free(struct item *item, struct chunk_cache *cache);
+
+/* Writes key and value into a draft of that shape, or over an item that can become it, which may
+ * be the spec's `kept`. Leaves the other fields to item_set_meta(). */
+void item_fill(struct item *item, const struct item_spec *spec, struct item_shape shape);
+
+/* Whether the item has the optional fields that `meta` needs. */
+bool item_holds_meta(const struct item *item, const struct item_meta *meta);
+void item_set_meta(struct item *item, const struct item_meta *meta);
+
+/* Copy an unpinned item, or one of its pieces, to another chunk of the same class. */
+void item_move(const struct item *item, struct item *to);
+bool item_has_piece(const struct item *item, const struct piece *piece);
+void item_move_piece(struct item *item, const struct piece *piece, struct piece *to);
+
+/* Stripes */
+
+/* One lock, and what it guards beside its items and their buckets. Hold one stripe at a time. */
+struct stripe {
+    pthread_mutex_t lock;
+    uint32_t rows;           /* how many buckets it has in the table */
+    uint32_t flush_epoch;    /* the last flush that it has noticed */
+    uint64_t last_serial;    /* the highest that any of its items has had */
+    uint64_t flushed_serial; /* its items up to this serial are flushed */
+} __attribute__((aligned(CACHE_LINE)));
+
+/* Fixed by stripes_init(). */
+extern struct stripes {
+    struct stripe *all;
+    uint32_t count; /* a power of two */
+} stripes;
+
+bool stripes_init(size_t memory_limit);
+void stripes_destroy(void);
+
+ALWAYS_INLINE struct stripe *stripe_for(uint64_t hash) {
+    return &stripes.all[hash & (stripes.count - 1)];
+}
+
+void stripe_lock(struct stripe *stripe);
+void stripe_unlock(struct stripe *stripe);
+
+/* Flushes every item that is stored by now, at once and without a lock: each stripe notes its last
+ * serial the next time that it is locked. */
+void stripes_flush(void);
+
+ALWAYS_INLINE bool stripe_has_flushed(const struct stripe *stripe, const struct item *item) {
+    return item_serial(item) <= stripe->flushed_serial;
+}

@@ -1,0 +1,166 @@
+/* quickslab's daemon: reads the settings, starts the modules, accepts connections until a signal
+ * comes, and stops them in the reverse order. doc/architecture.md follows a request from here. */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "admin/admin.h"
+#include "admin/auth.h"
+#include "base/cmdline.h"
+#include "base/log.h"
+#include "net/accept.h"
+#include "net/http.h"
+#include "net/tls.h"
+#include "service/process.h"
+#include "thread.h"
+
+static const int handled_signals[] = {SIGINT, SIGTERM, SIGUSR1, SIGHUP};
+
+static struct event_base *base;
+static struct event *signal_events[COUNT_OF(handled_signals)];
+static struct cache_ctx *main_ctx;
+static bool saved = true;
+
+static void on_signal(int number, short what, void *context) {
+    (void)what, (void)context;
+    if (number == SIGHUP)
+        auth_reload();
+    else
+        event_base_loopbreak(base);
+}
+
+static bool start_events(void) {
+    signal(SIGPIPE, SIG_IGN);
+    base = event_base_new();
+    for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
+        signal_events[i] = base ? evsignal_new(base, handled_signals[i], on_signal, NULL) : NULL;
+        if (!signal_events[i] || event_add(signal_events[i], NULL) != 0)
+            return log_failure("cannot set up the event loop: %m");
+    }
+    return true;
+}
+
+static void stop_events(void) {
+    for (size_t i = 0; i < COUNT_OF(handled_signals) && signal_events[i]; i++)
+        event_free(signal_events[i]);
+    if (base)
+        event_base_free(base);
+}
+
+static bool open_cache(void) {
+    if (!cache_open(threads_count() + 1))
+        return log_failure("cannot reserve %" PRId64 " MB for the cache: %m",
+                           settings.maxbytes >> 20);
+    main_ctx = cache_context(threads_count());
+    return true;
+}
+
+static void close_cache(void) {
+    if (main_ctx)
+        cache_close();
+}
+
+static bool loaded;
+
+static bool load_cache(void) {
+    loaded = settings.memory_file && cache_load(main_ctx, settings.memory_file);
+    return loaded || !settings.memory_file;
+}
+
+static void save_cache(void) {
+    if (loaded)
+        saved = cache_save(main_ctx, settings.memory_file);
+}
+
+static bool start_metrics(void) {
+    return http_start(base, main_ctx);
+}
+
+static bool start_accepting(void) {
+    return accept_start(base, main_ctx);
+}
+
+static bool log_start(void) {
+    struct buf line = {0};
+    for (const struct listener *listener = listeners; listener; listener = listener->next)
+        buf_printf(&line, " %s", listener->name.data);
+    bool by_default = !settings.inter && !settings.domain_socket;
+    log_line(PACKAGE_STRING " listens on%s with %" PRId64 " MB and %" PRId64 " threads%s",
+             listeners ? buf_str(&line).at : " nothing", settings.maxbytes >> 20,
+             settings.num_threads,
+             by_default ? "; loopback only, -l 0.0.0.0 opens it to other machines" : "");
+    buf_free(&line);
+    return true;
+}
+
+/* A module that fails to start is stopped too, and undoes as much as it had done. */
+static const struct module {
+    bool (*start)(void);
+    void (*stop)(void);
+} modules[] = {
+    {process_detach, NULL},
+    {process_set_limits, NULL},
+    {process_drop_root, NULL},
+    {start_events, stop_events},
+    {auth_start, auth_stop},
+    {tls_start, tls_stop},
+    {listen_open, listen_close},
+    {open_cache, close_cache},
+    {admin_start, admin_stop},
+    {start_metrics, http_stop},
+    {load_cache, save_cache},
+    {threads_start, threads_stop},
+    {start_accepting, accept_stop},
+    {log_start, NULL},
+    {process_announce, process_withdraw},
+};
+
+static void list_connections(connection_visitor *visit, void *context) {
+    for (const struct listener *listener = listeners; listener; listener = listener->next)
+        visit(context, &(struct connection_info){.id = listener->fd,
+                                                 .address = listener->name.data,
+                                                 .state = "conn_listening"});
+    threads_list_connections(visit, context);
+}
+
+static void request_stop(void) {
+    kill(getpid(), SIGTERM);
+}
+
+static int serve(void) {
+    daemon_services = (struct daemon_services){
+        .list_connections = list_connections,
+        .refresh_certs = tls_refresh,
+        .stop = request_stop,
+        .buffer_bytes = budget_used,
+        .is_accepting = accept_is_on,
+        .event_library_version = event_get_version(),
+    };
+    size_t started = 0;
+    bool well = true;
+    while (well && started < COUNT_OF(modules))
+        well = modules[started++].start();
+    well = well && event_base_dispatch(base) == 0;
+    while (started-- > 0) {
+        if (modules[started].stop)
+            modules[started].stop();
+    }
+    return well && saved ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int main(int argc, char **argv) {
+    struct buf message = {0};
+    enum cmdline_result result = cmdline_parse(argc, argv, &message);
+    struct str text = buf_str(&message);
+    if (result == CMDLINE_PRINT)
+        fwrite(text.at, 1, text.len, stdout);
+    else if (result == CMDLINE_ERROR)
+        log_line("%.*s", (int)text.len, text.at);
+    buf_free(&message);
+    if (result != CMDLINE_RUN)
+        return result == CMDLINE_PRINT ? EXIT_SUCCESS : EX_USAGE;
+    return serve();
+}

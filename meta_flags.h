@@ -1,0 +1,42 @@
+/* meta_flags.h: the flags of a meta command, in its line and in its reply. */
+#pragma once
+
+#include "command.h"
+
+/* Every meta command accepts every flag, and ignores those that it has no use for. */
+struct meta_flags {
+    uint64_t given;        /* a bit for each letter */
+    int64_t ttl;           /* T */
+    int64_t create_ttl;    /* N */
+    int64_t recache_ttl;   /* R */
+    uint64_t cas;          /* C */
+    uint64_t new_cas;      /* E */
+    uint64_t initial;      /* J */
+    uint64_t delta;        /* D */
+    uint32_t client_flags; /* F */
+    char mode;             /* M */
+    /* Flags take effect in their order. */
+    int64_t last_ttl; /* of T and N: what a created item is left with */
+    bool recache_after_touch;
+};
+
+#define META_BIT(letter) ((uint64_t)1 << ((letter) - 'A'))
+
+static inline bool meta_has(const struct meta_flags *flags, char letter) {
+    return flags->given & META_BIT(letter);
+}
+
+/* Reads the arguments from `first` on, and decodes the request's key if they say that it is base64;
+ * its hash is then out of date. Returns an error line or NULL. */
+const char *meta_parse(struct request *request, unsigned first, struct meta_flags *flags);
+
+/* What a reply can tell. */
+struct meta_facts {
+    const char *letters; /* the flags that this reply answers, beside k and O */
+    const struct cache_item *item;
+    uint64_t earlier_expires; /* for a t that stands before the T */
+};
+
+/* Appends the answers to the arguments from `first` on, each after a blank, in their order. */
+void meta_put_answers(struct session *session, const struct request *request, unsigned first,
+                      const struct meta_facts *facts);

@@ -1,0 +1,38 @@
+/* stream.h: reading and writing a connection, with or without TLS. Nothing here blocks. */
+#pragma once
+
+#include <sys/socket.h>
+
+#include "base/stats.h"
+#include "net/listen.h"
+
+struct tls;
+
+struct stream {
+    int fd;
+    struct tls *tls; /* NULL for none */
+};
+
+/* What a read or a write returns in place of a count. A read returns 0 at the end. TLS may have to
+ * write in order to read, and the reverse; the call is then repeated with the same bytes first. */
+enum { STREAM_WANTS_READ = -1, STREAM_WANTS_WRITE = -2, STREAM_FAILED = -3 };
+
+bool stream_open(struct stream *stream, int fd, const struct listener *listener,
+                 struct stats *stats);
+void stream_close(struct stream *stream);
+
+ssize_t stream_read(struct stream *stream, char *into, size_t room);
+ssize_t stream_write(struct stream *stream, const struct iovec *runs, size_t count);
+
+/* Whether a read would find bytes although the socket has none. */
+bool stream_has_buffered(const struct stream *stream);
+
+/* Tells the peer that nothing more will be written. */
+void stream_finish(struct stream *stream);
+
+/* Acknowledges what has arrived now. A client that waits for that before it sends more would
+ * otherwise wait out the delayed ACK, 40 ms, whenever its request draws no reply. */
+void stream_acknowledge(const struct stream *stream);
+
+/* Bytes written that the peer has not taken yet. */
+int stream_unsent(const struct stream *stream);

@@ -1,0 +1,20 @@
+/* tls.h: TLS through OpenSSL, under -Z. Reads and writes answer as those of stream.h do, and carry
+ * out the handshake on their way. A `struct tls` belongs to its connection's thread. */
+#pragma once
+
+#include "net/stream.h"
+
+/* Loads the certificate and key if -Z was given, or logs why not. */
+bool tls_start(void);
+void tls_stop(void);
+
+/* Loads them again for new connections, from any thread. On failure the old ones stay. */
+bool tls_refresh(struct buf *why);
+
+struct tls *tls_open(int fd, enum tls_mode mode, struct stats *stats);
+/* Says goodbye if it can without waiting, and frees it. The socket stays open. */
+void tls_close(struct tls *tls);
+
+ssize_t tls_read(struct tls *tls, char *into, size_t room);
+ssize_t tls_write(struct tls *tls, const struct iovec *runs, size_t count);
+bool tls_has_buffered(const struct tls *tls);

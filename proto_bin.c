@@ -1,0 +1,390 @@
+/* The binary protocol. A packet is a 24-byte header, then extras, key and value. Its lengths are
+ * checked once, against its opcode's row, so that handlers can trust them. */
+#include "admin/auth.h"
+#include "admin/report.h"
+#include "base/log.h"
+#include "request.h"
+
+#define MAGIC_REQUEST 0x80
+#define MAGIC_REPLY 0x81
+#define BODY_MAX GB
+/* The expiry with which an increment asks not to create its key. */
+#define DO_NOT_CREATE UINT32_MAX
+
+/* Big-endian, but for `opaque`, which only goes back as it came. */
+struct header {
+    uint8_t magic, opcode;
+    uint16_t key_length;
+    uint8_t extras_length, data_type;
+    uint16_t status;
+    uint32_t body_length, opaque;
+    uint64_t cas;
+} __attribute__((packed));
+
+enum status {
+    STATUS_OK = 0,
+    STATUS_NOT_FOUND = 1,
+    STATUS_EXISTS = 2,
+    STATUS_TOO_LARGE = 3,
+    STATUS_INVALID = 4,
+    STATUS_NOT_STORED = 5,
+    STATUS_NOT_NUMERIC = 6,
+    STATUS_AUTH_FAILED = 0x20,
+    STATUS_AUTH_CONTINUE = 0x21,
+    STATUS_UNKNOWN = 0x81,
+    STATUS_NO_MEMORY = 0x82,
+};
+
+static const char *const status_texts[] = {
+    [STATUS_NOT_FOUND] = "Not found",
+    [STATUS_EXISTS] = "Data exists for key.",
+    [STATUS_TOO_LARGE] = "Too large.",
+    [STATUS_INVALID] = "Invalid arguments",
+    [STATUS_NOT_STORED] = "Not stored.",
+    [STATUS_NOT_NUMERIC] = "Non-numeric server-side value for incr or decr",
+    [STATUS_AUTH_FAILED] = "Auth failure.",
+    [STATUS_UNKNOWN] = "Unknown command",
+    [STATUS_NO_MEMORY] = "Out of memory",
+};
+
+static const enum status status_for[] = {
+    [CACHE_OK] = STATUS_OK,
+    [CACHE_NOT_FOUND] = STATUS_NOT_FOUND,
+    [CACHE_NOT_STORED] = STATUS_NOT_STORED,
+    [CACHE_EXISTS] = STATUS_EXISTS,
+    [CACHE_NOT_NUMERIC] = STATUS_NOT_NUMERIC,
+    [CACHE_TOO_LARGE] = STATUS_TOO_LARGE,
+    [CACHE_NO_MEMORY] = STATUS_NO_MEMORY,
+};
+
+enum presence { ABSENT, REQUIRED, OPTIONAL };
+
+struct opcode {
+    request_handler *run;
+    uint8_t extras_length;
+    bool extras_optional;
+    enum presence key;
+    bool has_value;
+    bool quiet; /* a get hides its misses, and any other its successes */
+    bool before_login;
+    /* For handlers that several opcodes share. */
+    enum store_mode mode;
+    bool with_key, without_value, decrements, starts_login;
+};
+
+/* A request, while it runs. */
+struct packet {
+    struct session *session;
+    const struct request *request;
+};
+
+static const struct header *header_of(const struct request *request) {
+    return (const struct header *)request->raw.at;
+}
+
+static uint32_t extras_u32(const struct request *request, size_t offset) {
+    uint32_t number;
+    memcpy(&number, request->raw.at + sizeof(struct header) + offset, sizeof number);
+    return be32toh(number);
+}
+
+static uint64_t extras_u64(const struct request *request, size_t offset) {
+    return (uint64_t)extras_u32(request, offset) << 32 | extras_u32(request, offset + 4);
+}
+
+/* Replies */
+
+struct answer {
+    enum status status;
+    uint64_t cas;
+    struct str extras, key, value;
+    size_t value_to_follow;
+};
+
+ALWAYS_INLINE void put_answer(struct session *session, const struct request *request,
+                              struct answer answer) {
+    size_t body = answer.extras.len + answer.key.len + answer.value.len + answer.value_to_follow;
+    struct header header = {
+        .magic = MAGIC_REPLY,
+        .opcode = header_of(request)->opcode,
+        .key_length = htobe16((uint16_t)answer.key.len),
+        .extras_length = (uint8_t)answer.extras.len,
+        .status = htobe16((uint16_t)answer.status),
+        .body_length = htobe32((uint32_t)body),
+        .opaque = header_of(request)->opaque,
+        .cas = htobe64(answer.cas),
+    };
+    session_put(session, (struct str){(const char *)&header, sizeof header});
+    session_put(session, answer.extras);
+    session_put(session, answer.key);
+    session_put(session, answer.value);
+}
+
+static void put_failure(struct session *session, const struct request *request,
+                        enum status status) {
+    put_answer(session, request,
+               (struct answer){.status = status, .value = str_of(status_texts[status])});
+}
+
+static void put_outcome(struct session *session, const struct request *request, enum status status,
+                        uint64_t cas, struct str value) {
+    const struct opcode *opcode = request->command;
+    if (status != STATUS_OK)
+        put_failure(session, request, status);
+    else if (!opcode->quiet)
+        put_answer(session, request, (struct answer){.cas = cas, .value = value});
+}
+
+/* Handlers */
+
+static void put_hit(void *context, const struct cache_hit *hit) {
+    const struct packet *packet = context;
+    const struct opcode *opcode = packet->request->command;
+    uint32_t flags = htobe32(hit->item.flags);
+    put_answer(packet->session, packet->request,
+               (struct answer){.cas = hit->item.cas,
+                               .extras = {(const char *)&flags, sizeof flags},
+                               .key = opcode->with_key ? hit->item.key : STR(""),
+                               .value_to_follow = opcode->without_value ? 0 : hit->item.length});
+    if (!opcode->without_value)
+        reply_value(packet->session->reply, &hit->item);
+}
+
+static void binary_get(struct session *session, struct request *request) {
+    const struct opcode *opcode = request->command;
+    struct get_req get = {
+        .key = &request->key,
+        .on_hit = put_hit,
+        .context = &(struct packet){session, request},
+        .touch = opcode->extras_length > 0,
+        .exptime = opcode->extras_length > 0 ? extras_u32(request, 0) : 0,
+    };
+    enum cache_status status = cache_get(session->ctx, &get);
+    if (status == CACHE_OK || (status == CACHE_NOT_FOUND && opcode->quiet))
+        return;
+    if (status == CACHE_NOT_FOUND && opcode->with_key)
+        put_answer(session, request,
+                   (struct answer){.status = STATUS_NOT_FOUND, .key = request->key.name});
+    else
+        put_failure(session, request, status_for[status]);
+}
+
+static void binary_store(struct session *session, struct request *request) {
+    const struct opcode *opcode = request->command;
+    struct store_req store = {
+        .key = &request->key,
+        .value = request->store.value,
+        .mode = opcode->mode,
+        .flags = request->store.flags,
+        .exptime = opcode->extras_length > 0 ? extras_u32(request, 4) : 0,
+        .cas = be64toh(header_of(request)->cas),
+        .compare = header_of(request)->cas != 0,
+    };
+    struct cache_result result = {0};
+    enum status status = status_for[cache_store(session->ctx, &store, &result)];
+    if (status == STATUS_NOT_STORED && store.mode == STORE_ADD)
+        status = STATUS_EXISTS;
+    else if (status == STATUS_NOT_STORED && store.mode == STORE_REPLACE)
+        status = STATUS_NOT_FOUND;
+    put_outcome(session, request, status, result.cas, STR(""));
+}
+
+static void binary_delete(struct session *session, struct request *request) {
+    uint64_t cas = be64toh(header_of(request)->cas);
+    struct delete_req delete = {.key = &request->key, .cas = cas, .compare = cas != 0};
+    put_outcome(session, request, status_for[cache_delete(session->ctx, &delete)], 0, STR(""));
+}
+
+static void binary_arith(struct session *session, struct request *request) {
+    const struct opcode *opcode = request->command;
+    struct arith_req arith = {
+        .key = &request->key,
+        .delta = extras_u64(request, 0),
+        .initial = extras_u64(request, 8),
+        .cas = be64toh(header_of(request)->cas),
+        .create_exptime = extras_u32(request, 16),
+        .create = extras_u32(request, 16) != DO_NOT_CREATE,
+        .decrement = opcode->decrements,
+    };
+    struct cache_result result = {0};
+    enum status status = status_for[cache_arith(session->ctx, &arith, &result)];
+    uint64_t number = htobe64(result.number);
+    put_outcome(session, request, status, result.cas, (struct str){(char *)&number, sizeof number});
+}
+
+static void binary_flush(struct session *session, struct request *request) {
+    int64_t delay = header_of(request)->extras_length > 0 ? extras_u32(request, 0) : 0;
+    put_outcome(session, request, cache_flush(session->ctx, delay) ? STATUS_OK : STATUS_AUTH_FAILED,
+                0, STR(""));
+}
+
+static void binary_noop(struct session *session, struct request *request) {
+    put_outcome(session, request, STATUS_OK, 0, STR(""));
+}
+
+static void binary_version(struct session *session, struct request *request) {
+    put_outcome(session, request, STATUS_OK, 0, STR(PROTOCOL_LEVEL));
+}
+
+static void binary_quit(struct session *session, struct request *request) {
+    binary_noop(session, request);
+    session_close(session, false);
+}
+
+static void put_stat(void *context, struct str name, struct str value) {
+    const struct packet *packet = context;
+    put_answer(packet->session, packet->request, (struct answer){.key = name, .value = value});
+}
+
+static void binary_stat(struct session *session, struct request *request) {
+    struct str subject = request->key.name.len > 0 ? request->key.name : STR("");
+    bool known = report_pairs(session, subject, put_stat, &(struct packet){session, request});
+    put_outcome(session, request, known ? STATUS_OK : STATUS_NOT_FOUND, 0, STR(""));
+}
+
+static void binary_mechanisms(struct session *session, struct request *request) {
+    if (auth_required())
+        put_outcome(session, request, STATUS_OK, 0, auth_mechanisms(&session->auth));
+    else
+        put_failure(session, request, STATUS_UNKNOWN);
+}
+
+static void binary_login(struct session *session, struct request *request) {
+    const struct opcode *opcode = request->command;
+    if (!auth_required()) {
+        put_failure(session, request, STATUS_UNKNOWN);
+        return;
+    }
+    struct str challenge = STR("");
+    enum auth_result result =
+        auth_step(session->ctx, &session->auth, opcode->starts_login ? &request->key.name : NULL,
+                  request->store.value, &challenge);
+    session->logged_in = result == AUTH_GRANTED;
+    if (result == AUTH_CONTINUE)
+        put_answer(session, request,
+                   (struct answer){.status = STATUS_AUTH_CONTINUE, .value = challenge});
+    else
+        put_outcome(session, request, session->logged_in ? STATUS_OK : STATUS_AUTH_FAILED, 0,
+                    STR("Authenticated"));
+}
+
+/* An opcode and its quiet form. */
+#define PAIR(loud, silent, ...) [loud] = {__VA_ARGS__}, [silent] = {__VA_ARGS__, .quiet = true}
+#define STORES(how) binary_store, .key = REQUIRED, .has_value = true, .mode = (how)
+#define LOGS_IN binary_login, .key = REQUIRED, .has_value = true, .before_login = true
+
+static const struct opcode opcodes[] = {
+    PAIR(0x00, 0x09, binary_get, .key = REQUIRED),
+    PAIR(0x0c, 0x0d, binary_get, .key = REQUIRED, .with_key = true),
+    PAIR(0x1d, 0x1e, binary_get, .key = REQUIRED, .extras_length = 4),
+    PAIR(0x23, 0x24, binary_get, .key = REQUIRED, .extras_length = 4, .with_key = true),
+    [0x1c] = {binary_get, .key = REQUIRED, .extras_length = 4, .without_value = true},
+    PAIR(0x01, 0x11, STORES(STORE_SET), .extras_length = 8),
+    PAIR(0x02, 0x12, STORES(STORE_ADD), .extras_length = 8),
+    PAIR(0x03, 0x13, STORES(STORE_REPLACE), .extras_length = 8),
+    PAIR(0x0e, 0x19, STORES(STORE_APPEND)),
+    PAIR(0x0f, 0x1a, STORES(STORE_PREPEND)),
+    PAIR(0x04, 0x14, binary_delete, .key = REQUIRED),
+    PAIR(0x05, 0x15, binary_arith, .key = REQUIRED, .extras_length = 20),
+    PAIR(0x06, 0x16, binary_arith, .key = REQUIRED, .extras_length = 20, .decrements = true),
+    PAIR(0x08, 0x18, binary_flush, .extras_length = 4, .extras_optional = true),
+    PAIR(0x07, 0x17, binary_quit, .key = ABSENT),
+    [0x0a] = {binary_noop, .key = ABSENT},
+    [0x0b] = {binary_version, .before_login = true},
+    [0x10] = {binary_stat, .key = OPTIONAL},
+    [0x20] = {binary_mechanisms, .before_login = true},
+    [0x21] = {LOGS_IN, .starts_login = true},
+    [0x22] = {LOGS_IN},
+};
+
+/* Decoding */
+
+static void hang_up(struct session *session, struct request *request) {
+    (void)request;
+    session_close(session, true);
+}
+
+static void answer_unknown(struct session *session, struct request *request) {
+    put_failure(session, request, STATUS_UNKNOWN);
+}
+
+static void close_with(struct session *session, struct request *request, enum status status) {
+    put_failure(session, request, status);
+    session_close(session, true);
+}
+
+static void close_as_unknown(struct session *session, struct request *request) {
+    close_with(session, request, STATUS_UNKNOWN);
+}
+
+static void close_as_invalid(struct session *session, struct request *request) {
+    close_with(session, request, STATUS_INVALID);
+}
+
+static void refuse_before_login(struct session *session, struct request *request) {
+    close_with(session, request, STATUS_AUTH_FAILED);
+}
+
+/* The handler of a packet that its header alone decides, or NULL if it is well formed. */
+static request_handler *find_fault(const struct session *session, const struct header *header) {
+    size_t key = be16toh(header->key_length);
+    size_t body = be32toh(header->body_length);
+    if (header->magic != MAGIC_REQUEST)
+        return hang_up;
+    if (key + header->extras_length > body)
+        return close_as_unknown;
+    if (key > CACHE_KEY_MAX || body > BODY_MAX + CACHE_KEY_MAX)
+        return close_as_invalid;
+    if (header->opcode >= COUNT_OF(opcodes) || !opcodes[header->opcode].run)
+        return answer_unknown;
+    const struct opcode *opcode = &opcodes[header->opcode];
+    if (!session->logged_in && !opcode->before_login)
+        return refuse_before_login;
+    bool extras_fit = header->extras_length == opcode->extras_length ||
+                      (header->extras_length == 0 && opcode->extras_optional);
+    bool key_fits = opcode->key == OPTIONAL || (key > 0) == (opcode->key == REQUIRED);
+    size_t value_max = !opcode->has_value ? 0 : opcode->before_login ? LOGIN_BYTES_MAX : BODY_MAX;
+    bool value_fits = body - key - header->extras_length <= value_max;
+    return extras_fit && key_fits && value_fits ? NULL : close_as_invalid;
+}
+
+static bool decode(struct session *session, struct str *input, struct request *request) {
+    const struct header *header = (const struct header *)input->at;
+    if (input->len < sizeof *header)
+        return false;
+    size_t size = sizeof *header + be32toh(header->body_length);
+    request->raw = (struct str){input->at, sizeof *header};
+    request->run = find_fault(session, header);
+    if (request->run) {
+        request->before_login = request->run == hang_up;
+        session->decoder.skip = size;
+        return true;
+    }
+
+    const struct opcode *opcode = request->command = &opcodes[header->opcode];
+    size_t key_length = be16toh(header->key_length);
+    size_t before_value = sizeof *header + header->extras_length + key_length;
+    if (input->len < before_value)
+        return false;
+    request->run = opcode->run;
+    request->before_login = opcode->before_login;
+    request->key.name = (struct str){input->at + before_value - key_length, key_length};
+    request->store.value = (struct str){input->at + before_value, size - before_value};
+    request->store.flags = header->extras_length == 8 ? extras_u32(request, 0) : 0;
+    if (opcode->run == binary_store &&
+        !cache_fits(key_length, size - before_value, request->store.flags)) {
+        session->decoder.skip = size;
+    } else if (input->len < size) {
+        session->awaited = size;
+        return false;
+    } else {
+        *input = str_skip(*input, size);
+    }
+    return true;
+}
+
+static void log_request(const struct session *session, const struct request *request) {
+    log_bytes(request->key.name, "<%d opcode 0x%02x", session->client, header_of(request)->opcode);
+}
+
+const struct protocol binary_protocol = {decode, refuse_before_login, log_request};

@@ -1,0 +1,248 @@
+/* The meta commands: from flags to the cache's requests, and from its answers to lines. */
+#include <inttypes.h>
+
+#include "base/encode.h"
+#include "meta_flags.h"
+
+/* Where the flags begin among the arguments. */
+enum { AFTER_KEY = 1, AFTER_LENGTH = 2 };
+
+/* For commands without a data block. Answers an error itself. */
+static bool read_flags(struct session *session, struct request *request, struct meta_flags *flags,
+                       const char *any_error) {
+    const char *error = meta_parse(request, AFTER_KEY, flags);
+    if (error)
+        answer(session, request, any_error ? any_error : error);
+    else if (meta_has(flags, 'b'))
+        request->key = cache_key(request->key.name);
+    return !error;
+}
+
+static void put_line(struct session *session, const struct request *request, struct str code,
+                     unsigned first, const struct meta_facts *facts) {
+    session_put(session, code);
+    meta_put_answers(session, request, first, facts);
+    session_put(session, STR("\r\n"));
+}
+
+/* The reply to a change. `quiet` hides only success. */
+static void put_status(struct session *session, const struct request *request,
+                       enum cache_status status, bool quiet, unsigned first,
+                       const struct meta_facts *facts) {
+    static const char codes[][3] = {[CACHE_OK] = "HD",
+                                    [CACHE_NOT_FOUND] = "NF",
+                                    [CACHE_NOT_STORED] = "NS",
+                                    [CACHE_EXISTS] = "EX"};
+    if (status == CACHE_NOT_NUMERIC)
+        answer(session, request, NOT_NUMERIC);
+    else if (status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY)
+        answer(session, request, status == CACHE_TOO_LARGE ? TOO_LARGE : NO_MEMORY);
+    else if (status != CACHE_OK || !quiet)
+        put_line(session, request, (struct str){codes[status], 2}, first, facts);
+}
+
+static const struct meta_facts no_facts = {.letters = ""};
+
+struct meta_get {
+    struct session *session;
+    const struct request *request;
+    struct meta_flags flags;
+};
+
+static void put_hit(void *context, const struct cache_hit *hit) {
+    const struct meta_get *get = context;
+    struct session *session = get->session;
+    const struct cache_item *item = &hit->item;
+    bool unchanged = meta_has(&get->flags, 'C') && get->flags.cas == item->cas && item->cas != 0;
+    bool with_value = meta_has(&get->flags, 'v') && !unchanged;
+    session_put(session, with_value ? STR("VA ") : STR("HD"));
+    if (with_value)
+        buf_put_u64(&session->reply->bytes, item->length);
+    meta_put_answers(session, get->request, AFTER_KEY,
+                     &(struct meta_facts){"cfhlst", item, hit->earlier_expires});
+    if (item->token_sent)
+        session_put(session, STR(" Z"));
+    if (item->stale)
+        session_put(session, STR(" X"));
+    if (hit->won)
+        session_put(session, STR(" W"));
+    session_put(session, STR("\r\n"));
+    if (with_value) {
+        reply_value(session->reply, item);
+        session_put(session, STR("\r\n"));
+    }
+}
+
+static void meta_get(struct session *session, struct request *request) {
+    struct meta_get get = {.session = session, .request = request};
+    const struct meta_flags *flags = &get.flags;
+    if (!read_flags(session, request, &get.flags, NULL))
+        return;
+    struct get_req req = {
+        .key = &request->key,
+        .on_hit = put_hit,
+        .context = &get,
+        .touch = meta_has(flags, 'T'),
+        .create = meta_has(flags, 'N'),
+        .recache = meta_has(flags, 'R'),
+        .recache_after_touch = flags->recache_after_touch,
+        .may_win = true,
+        .peek = meta_has(flags, 'u'),
+        .binary_key = meta_has(flags, 'b'),
+        .meta = true,
+        .exptime = flags->ttl,
+        .create_exptime = flags->last_ttl,
+        .recache_exptime = flags->recache_ttl,
+        .new_cas = flags->new_cas,
+    };
+    enum cache_status status = cache_get(session->ctx, &req);
+    if (status == CACHE_NO_MEMORY)
+        answer(session, request, NO_MEMORY);
+    else if (status != CACHE_OK && !meta_has(flags, 'q'))
+        put_line(session, request, STR("EN"), AFTER_KEY, &no_facts);
+}
+
+static const char *prepare_set(struct request *request) {
+    static const char modes[] = {[STORE_SET] = 'S',
+                                 [STORE_ADD] = 'E',
+                                 [STORE_REPLACE] = 'R',
+                                 [STORE_APPEND] = 'A',
+                                 [STORE_PREPEND] = 'P'};
+    struct meta_flags flags;
+    const char *error = request->key.name.len > CACHE_KEY_MAX
+                            ? BAD_FORMAT
+                            : meta_parse(request, AFTER_LENGTH, &flags);
+    if (error)
+        return error;
+    const char *mode = meta_has(&flags, 'M') ? memchr(modes, flags.mode, sizeof modes) : modes;
+    if (!mode)
+        return "CLIENT_ERROR invalid mode for ms M token";
+    struct store_req *store = &request->store;
+    store->mode = (enum store_mode)(mode - modes);
+    store->create = meta_has(&flags, 'N') && (*mode == 'A' || *mode == 'P');
+    store->flags = flags.client_flags;
+    store->exptime = store->create ? flags.create_ttl : flags.ttl;
+    store->cas = flags.cas;
+    store->new_cas = flags.new_cas;
+    store->compare = meta_has(&flags, 'C') && *mode != 'E';
+    store->accept_older = meta_has(&flags, 'I');
+    store->binary_key = meta_has(&flags, 'b');
+    request->hides_success = meta_has(&flags, 'q');
+    return NULL;
+}
+
+static void meta_set(struct session *session, struct request *request) {
+    struct cache_result result = {.length = (uint32_t)request->store.value.len};
+    enum cache_status status = cache_store(session->ctx, &request->store, &result);
+    struct cache_item item = {.cas = result.cas, .length = result.length};
+    put_status(session, request, status, request->hides_success, AFTER_LENGTH,
+               &(struct meta_facts){.letters = "cs", .item = &item});
+}
+
+static void meta_delete(struct session *session, struct request *request) {
+    struct meta_flags flags;
+    if (!read_flags(session, request, &flags, NULL))
+        return;
+    struct delete_req req = {
+        .key = &request->key,
+        .cas = flags.cas,
+        .new_cas = flags.new_cas,
+        .exptime = flags.ttl,
+        .flags = flags.client_flags,
+        .compare = meta_has(&flags, 'C'),
+        .invalidate = meta_has(&flags, 'I'),
+        .touch = meta_has(&flags, 'T'),
+        .empty = meta_has(&flags, 'x'),
+        .meta = true,
+    };
+    put_status(session, request, cache_delete(session->ctx, &req), meta_has(&flags, 'q'), AFTER_KEY,
+               &no_facts);
+}
+
+static void put_number(struct session *session, const struct request *request, uint64_t number,
+                       const struct meta_facts *facts) {
+    session_put(session, STR("VA "));
+    buf_put_u64(&session->reply->bytes, facts->item->length);
+    put_line(session, request, STR(""), AFTER_KEY, facts);
+    buf_put_u64(&session->reply->bytes, number);
+    session_put(session, STR("\r\n"));
+}
+
+static void meta_arith(struct session *session, struct request *request) {
+    struct meta_flags flags;
+    if (!read_flags(session, request, &flags, "CLIENT_ERROR invalid or duplicate flag"))
+        return;
+    struct arith_req req = {
+        .key = &request->key,
+        .delta = flags.delta,
+        .initial = flags.initial,
+        .cas = flags.cas,
+        .new_cas = flags.new_cas,
+        .exptime = flags.ttl,
+        .create_exptime = flags.last_ttl,
+        .decrement = flags.mode == 'D' || flags.mode == '-',
+        .touch = meta_has(&flags, 'T'),
+        .create = meta_has(&flags, 'N'),
+        .binary_key = meta_has(&flags, 'b'),
+    };
+    if (meta_has(&flags, 'M') && !req.decrement && flags.mode != 'I' && flags.mode != '+') {
+        answer(session, request, "CLIENT_ERROR invalid mode for ma M token");
+        return;
+    }
+    struct cache_result result = {0};
+    enum cache_status status = cache_arith(session->ctx, &req, &result);
+    struct cache_item item = {
+        .cas = result.cas, .expires = result.expires, .length = result.length};
+    struct meta_facts facts = {status == CACHE_OK ? "ct" : "", &item, result.earlier_expires};
+    if (status == CACHE_OK && meta_has(&flags, 'v') && !meta_has(&flags, 'q'))
+        put_number(session, request, result.number, &facts);
+    else
+        put_status(session, request, status, meta_has(&flags, 'q'), AFTER_KEY, &facts);
+}
+
+static void put_description(void *context, const struct cache_hit *hit) {
+    const struct meta_get *get = context;
+    const struct cache_item *item = &hit->item;
+    struct buf *out = &get->session->reply->bytes;
+    buf_put(out, STR("ME "));
+    if (item->binary_key || meta_has(&get->flags, 'b'))
+        base64_encode(out, item->key);
+    else
+        buf_put(out, item->key);
+    buf_printf(
+        out, " exp=%" PRId64 " la=%" PRIu32 " cas=%" PRIu64 " fetch=%s cls=%u size=%" PRIu32 "\r\n",
+        cache_ttl(get->session->ctx, item->expires), item->idle, item->cas,
+        item->fetched ? "yes" : "no", item->group, item->size);
+}
+
+static void meta_debug(struct session *session, struct request *request) {
+    struct meta_get get = {.session = session, .request = request};
+    if (!read_flags(session, request, &get.flags, NULL))
+        return;
+    struct get_req req = {.key = &request->key,
+                          .on_hit = put_description,
+                          .context = &get,
+                          .peek = true,
+                          .uncounted = true};
+    stat_inc(cache_stats(session->ctx), cmd_meta);
+    if (cache_get(session->ctx, &req) != CACHE_OK)
+        answer(session, request, "EN");
+}
+
+static void meta_noop(struct session *session, struct request *request) {
+    answer(session, request, "MN");
+}
+
+#define META(word, handler)                                                                        \
+    COMMAND(word, handler, "<key> <flag>...", .form = FORM_KEY, .min_args = 1, .max_args = ANY_ARGS)
+
+const struct command meta_commands[] = {
+    META("mg", meta_get),
+    COMMAND("ms", meta_set, "<key> <bytes> <flag>...", .form = FORM_STORAGE, .min_args = 2,
+            .max_args = ANY_ARGS, .length_arg = 1, .prepare = prepare_set),
+    META("md", meta_delete),
+    META("ma", meta_arith),
+    META("me", meta_debug),
+    COMMAND("mn", meta_noop, ""),
+    {.run = NULL},
+};

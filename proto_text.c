@@ -1,0 +1,189 @@
+/* The classic text commands: from arguments to the cache's requests, and from its answers to lines.
+ */
+#include "admin/auth.h"
+#include "command.h"
+
+/* "VALUE", a key, three numbers, the blanks between them and CRLF. */
+#define VALUE_LINE_MAX (5 + CACHE_KEY_MAX + 3 * U64_DIGITS + 4 + 2)
+
+static const char *status_line(enum cache_status status, const char *success) {
+    static const char *const lines[] = {
+        [CACHE_NOT_FOUND] = "NOT_FOUND", [CACHE_NOT_STORED] = "NOT_STORED",
+        [CACHE_EXISTS] = "EXISTS",       [CACHE_NOT_NUMERIC] = NOT_NUMERIC,
+        [CACHE_TOO_LARGE] = TOO_LARGE,   [CACHE_NO_MEMORY] = NO_MEMORY,
+    };
+    return status == CACHE_OK ? success : lines[status];
+}
+
+ALWAYS_INLINE void put_value(struct reply *reply, const struct cache_item *item, bool with_cas) {
+    char *start = buf_reserve(&reply->bytes, VALUE_LINE_MAX);
+    if (!start)
+        return;
+    char *at = mempcpy(start, "VALUE ", 6);
+    at = mempcpy(at, item->key.at, item->key.len);
+    *at++ = ' ';
+    at = format_u64(at, item->flags);
+    *at++ = ' ';
+    at = format_u64(at, item->length);
+    if (with_cas) {
+        *at++ = ' ';
+        at = format_u64(at, item->cas);
+    }
+    at = mempcpy(at, "\r\n", 2);
+    reply->bytes.len += (size_t)(at - start);
+    reply_value(reply, item);
+    buf_put(&reply->bytes, STR("\r\n"));
+}
+
+static void put_hit(void *reply, const struct cache_hit *hit) {
+    put_value(reply, &hit->item, false);
+}
+
+static void put_hit_with_cas(void *reply, const struct cache_hit *hit) {
+    put_value(reply, &hit->item, true);
+}
+
+/* Runs once for each key. */
+static void text_get(struct session *session, struct request *request) {
+    const struct command *command = request->command;
+    struct get_req get = {
+        .key = &request->key,
+        .on_hit = command->with_cas ? put_hit_with_cas : put_hit,
+        .context = session->reply,
+        .touch = command->touches,
+        .exptime = request->store.exptime,
+    };
+    if (request->key.name.len > 0)
+        cache_get(session->ctx, &get);
+    if (request->ends_list)
+        session_put(session, STR("END\r\n"));
+}
+
+static const char *prepare_store(struct request *request) {
+    const struct command *command = request->command;
+    struct store_req *store = &request->store;
+    store->mode = command->mode;
+    store->compare = command->with_cas;
+    bool valid = request->key.name.len <= CACHE_KEY_MAX &&
+                 parse_u32(request->args[1], &store->flags) &&
+                 parse_exptime(request->args[2], &store->exptime) &&
+                 (!store->compare || str_to_u64(request->args[4], &store->cas));
+    return valid ? NULL : BAD_FORMAT;
+}
+
+static void text_store(struct session *session, struct request *request) {
+    struct cache_result result;
+    enum cache_status status = cache_store(session->ctx, &request->store, &result);
+    if (status == CACHE_OK)
+        answer(session, request, "STORED");
+    else
+        answer(session, request, status_line(status, NULL));
+}
+
+void text_login(struct session *session, struct request *request) {
+    struct str password = request->store.value;
+    struct str user = str_cut(&password, ' ');
+    if (user.len == request->store.value.len) {
+        answer(session, request, "CLIENT_ERROR bad authentication token format");
+        return;
+    }
+    session->logged_in = auth_by_password(session->ctx, user, password);
+    answer(session, request, session->logged_in ? "STORED" : "CLIENT_ERROR authentication failure");
+}
+
+static void text_touch(struct session *session, struct request *request) {
+    struct get_req touch = {.key = &request->key, .touch = true};
+    if (parse_exptime(request->args[1], &touch.exptime))
+        answer(session, request, status_line(cache_get(session->ctx, &touch), "TOUCHED"));
+    else
+        answer(session, request, BAD_EXPTIME);
+}
+
+static void text_delete(struct session *session, struct request *request) {
+    struct delete_req delete = {.key = &request->key};
+    /* Old clients send a delay of 0. Any other was never carried out as they meant it. */
+    if (request->arg_count == 1 || str_eq(request->args[1], STR("0")))
+        answer(session, request, status_line(cache_delete(session->ctx, &delete), "DELETED"));
+    else
+        answer(session, request, BAD_FORMAT ".  Usage: delete <key> [noreply]");
+}
+
+static void text_arith(struct session *session, struct request *request) {
+    const struct command *command = request->command;
+    struct arith_req arith = {.key = &request->key, .decrement = command->decrements};
+    struct cache_result result = {0};
+    if (!str_to_u64(request->args[1], &arith.delta)) {
+        answer(session, request, "CLIENT_ERROR invalid numeric delta argument");
+        return;
+    }
+    enum cache_status status = cache_arith(session->ctx, &arith, &result);
+    char digits[U64_DIGITS + 1];
+    *format_u64(digits, result.number) = '\0';
+    answer(session, request, status_line(status, digits));
+}
+
+static void text_flush(struct session *session, struct request *request) {
+    int64_t exptime = 0;
+    if (request->arg_count > 0 && !parse_exptime(request->args[0], &exptime))
+        answer(session, request, BAD_EXPTIME);
+    else if (cache_flush(session->ctx, exptime))
+        answer(session, request, "OK");
+    else
+        answer(session, request, "CLIENT_ERROR flush_all not allowed");
+}
+
+static void text_verbosity(struct session *session, struct request *request) {
+    uint32_t level;
+    bool valid = parse_u32(request->args[0], &level);
+    if (valid)
+        settings.verbosity = MIN(level, 2);
+    answer(session, request, valid ? "OK" : BAD_FORMAT);
+}
+
+static void text_version(struct session *session, struct request *request) {
+    answer(session, request, "VERSION " PROTOCOL_LEVEL);
+}
+
+static void text_help(struct session *session, struct request *request) {
+    command_help(&session->reply->bytes);
+    answer(session, request, "END");
+}
+
+static void text_quit(struct session *session, struct request *request) {
+    (void)request;
+    session_close(session, false);
+}
+
+#define RETRIEVAL(word, arguments, ...)                                                            \
+    COMMAND(word, text_get, arguments, .form = FORM_KEY_LIST, __VA_ARGS__)
+#define STORAGE(word, more_arguments, count, ...)                                                  \
+    COMMAND(word, text_store, "<key> <flags> <exptime> <bytes>" more_arguments,                    \
+            .form = FORM_STORAGE, .min_args = 4, .max_args = (count), .noreply = true,             \
+            .length_arg = 3, .prepare = prepare_store, __VA_ARGS__)
+#define KEYED(word, handler, arguments, least, ...)                                                \
+    COMMAND(word, handler, arguments, .form = FORM_KEY, .min_args = (least), .max_args = 2,        \
+            .noreply = true, __VA_ARGS__)
+
+const struct command classic_commands[] = {
+    RETRIEVAL("get", "<key>..."),
+    STORAGE("set", "", 4, .mode = STORE_SET),
+    RETRIEVAL("gets", "<key>...", .with_cas = true),
+    RETRIEVAL("gat", "<exptime> <key>...", .touches = true),
+    RETRIEVAL("gats", "<exptime> <key>...", .touches = true, .with_cas = true),
+    STORAGE("add", "", 4, .mode = STORE_ADD),
+    STORAGE("replace", "", 4, .mode = STORE_REPLACE),
+    STORAGE("append", "", 4, .mode = STORE_APPEND),
+    STORAGE("prepend", "", 4, .mode = STORE_PREPEND),
+    STORAGE("cas", " <cas>", 5, .mode = STORE_REPLACE, .with_cas = true),
+    KEYED("delete", text_delete, "<key>", 1),
+    KEYED("touch", text_touch, "<key> <exptime>", 2),
+    KEYED("incr", text_arith, "<key> <amount>", 2),
+    KEYED("decr", text_arith, "<key> <amount>", 2, .decrements = true),
+    COMMAND("flush_all", text_flush, "[delay]", .max_args = 1, .noreply = true),
+    COMMAND("verbosity", text_verbosity, "<level>", .min_args = 1, .max_args = 1, .noreply = true),
+    /* libmemcached's memccapable insists that version ignores its arguments. */
+    COMMAND("version", text_version, "", .max_args = ANY_ARGS),
+    COMMAND("help", text_help, "", .max_args = ANY_ARGS),
+    COMMAND("quit", text_quit, ""),
+    {.run = NULL},
+};

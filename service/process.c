@@ -1,0 +1,156 @@
+#include "service/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "net/listen.h"
+
+/* Descriptors beside the clients': a worker's poller and pipes, and listeners and files. */
+#define FDS_PER_WORKER 6
+#define FDS_RESERVED 64
+
+static int parent_pipe = -1;
+static bool wrote_pid_file;
+
+static bool raise_file_limit(void) {
+    rlim_t own = (rlim_t)settings.num_threads * FDS_PER_WORKER + FDS_RESERVED;
+    rlim_t needed = (rlim_t)settings.maxconns + own;
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (limit.rlim_cur >= needed ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, MAX(needed, limit.rlim_max)}) == 0)
+        return true;
+    /* Stock counts its own descriptors within -c, so a limit of just that has always been enough.
+     */
+    if (limit.rlim_max >= (rlim_t)settings.maxconns &&
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        return true;
+    return log_failure("-c %" PRId64
+                       " needs a limit of %ju open files, but it is %ju: lower -c, or "
+                       "raise the limit (ulimit -n, or LimitNOFILE in the service)",
+                       settings.maxconns, (uintmax_t)needed, (uintmax_t)limit.rlim_max);
+}
+
+bool process_set_limits(void) {
+    const struct rlimit unlimited = {RLIM_INFINITY, RLIM_INFINITY};
+    struct rlimit limit;
+    if (settings.core_dumps && setrlimit(RLIMIT_CORE, &unlimited) != 0) {
+        getrlimit(RLIMIT_CORE, &limit);
+        setrlimit(RLIMIT_CORE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    }
+    if (settings.lock_memory) {
+        setrlimit(RLIMIT_MEMLOCK, &unlimited);
+        getrlimit(RLIMIT_MEMLOCK, &limit);
+        /* Under a limit, locking would make later allocations fail. */
+        if (limit.rlim_cur != RLIM_INFINITY)
+            log_line(
+                "-k: memory is not locked, as that needs no limit on it (ulimit -l unlimited)");
+        else if (mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0)
+            log_line("-k: memory is not locked: %m");
+    }
+    return raise_file_limit();
+}
+
+bool process_drop_root(void) {
+    if (getuid() != 0 && geteuid() != 0)
+        return true;
+    if (!settings.user)
+        return log_failure("will not run as root unless -u names the user to be (-u root to stay)");
+    const struct passwd *user = getpwnam(settings.user);
+    if (!user)
+        return log_failure("-u %s: no such user", settings.user);
+    /* A user namespace may forbid dropping the groups. */
+    if ((setgroups(0, NULL) != 0 && errno != EPERM) || setgid(user->pw_gid) != 0 ||
+        setuid(user->pw_uid) != 0)
+        return log_failure("-u %s: %m", settings.user);
+    if (settings.core_dumps)
+        prctl(PR_SET_DUMPABLE, 1); /* which changing the user turned off */
+    return true;
+}
+
+bool process_detach(void) {
+    int ends[2];
+    if (!settings.daemonize)
+        return true;
+    pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (child < 0)
+        return log_failure("-d: %m");
+    if (child > 0) {
+        char ready;
+        close(ends[1]);
+        _exit(read(ends[0], &ready, 1) == 1 ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    close(ends[0]);
+    parent_pipe = ends[1];
+    setsid();
+    return true;
+}
+
+/* By renaming, so that a reader sees all of it or nothing. */
+static bool write_file(const char *path, const struct buf *content) {
+    struct buf draft = {0};
+    buf_printf(&draft, "%s.lck", path);
+    FILE *file = draft.failed || content->failed ? NULL : fopen(draft.data, "we");
+    bool written = file && fwrite(buf_str(content).at, 1, content->len, file) == content->len;
+    written = file && fclose(file) == 0 && written && rename(draft.data, path) == 0;
+    if (!written)
+        log_line("cannot write %s: %m", path);
+    buf_free(&draft);
+    return written;
+}
+
+static bool write_port_file(const char *path) {
+    struct buf lines = {0};
+    for (const struct listener *listener = listeners; listener; listener = listener->next) {
+        if (listener->transport != TRANSPORT_UNIX)
+            buf_printf(&lines, "%s INET%s: %u\n",
+                       listener->transport == TRANSPORT_UDP ? "UDP" : "TCP",
+                       listener->address.any.sa_family == AF_INET6 ? "6" : "",
+                       address_port(&listener->address));
+    }
+    bool written = write_file(path, &lines);
+    buf_free(&lines);
+    return written;
+}
+
+static void release_parent(void) {
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    if (settings.verbosity == 0)
+        dup2(null, STDERR_FILENO);
+    close(null);
+    if (write(parent_pipe, "", 1) != 1)
+        log_line("-d: the parent process has gone");
+    close(parent_pipe);
+}
+
+bool process_announce(void) {
+    if (settings.pid_file) {
+        struct buf pid = {0};
+        buf_printf(&pid, "%d\n", getpid());
+        wrote_pid_file = write_file(settings.pid_file, &pid); /* stock too goes on without */
+        buf_free(&pid);
+    }
+    const char *port_file = getenv("MEMCACHED_PORT_FILENAME");
+    if (port_file && !write_port_file(port_file))
+        return false;
+    if (parent_pipe >= 0)
+        release_parent();
+    return true;
+}
+
+void process_withdraw(void) {
+    if (wrote_pid_file)
+        unlink(settings.pid_file);
+}

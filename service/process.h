@@ -1,0 +1,19 @@
+/* process.h: the daemon as a Unix process: its limits, its user, and its place in the background.
+ * For the main thread, before the others start. Each function logs why it failed. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Raises the limits that the settings need, and under -k locks memory. Needs root's rights most. */
+bool process_set_limits(void);
+
+/* Becomes the user of -u, if we are root. */
+bool process_drop_root(void);
+
+/* Under -d, goes on in a child. The parent stays until process_announce(), so that it can exit with
+ * a failure, after its message, if starting fails. */
+bool process_detach(void);
+
+/* Tells whoever waits that we serve: the pid file, the port file and the parent. */
+bool process_announce(void);
+void process_withdraw(void);

@@ -1,0 +1,479 @@
+#include "slabs.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/check.h"
+#include "base/region.h"
+#include "base/stats.h"
+
+#define PAGES_WANTED 2048
+#define CHUNK_MIN 24
+/* What a page costs beside itself: its struct page, and the crawler's note of it. */
+#define PAGE_BOOKKEEPING 32
+/* The threads' caches together hold at most this fraction of the limit. */
+#define CACHED_SHARE 64
+#define DRAIN_CANDIDATES 16
+
+#define NO_PAGE UINT32_MAX
+#define NO_CLASS UINT8_MAX
+
+struct free_chunk {
+    uint64_t zero;
+    uint32_t next; /* offset in the page */
+} __attribute__((packed));
+
+/* Guarded by the lock of its class, or by the pool's while it has none. */
+struct page {
+    uint32_t next, previous;
+    uint32_t first_free;
+    uint16_t free_count;
+    _Atomic uint8_t cls;
+    bool draining;
+};
+
+struct slab_class {
+    pthread_mutex_t lock;
+    uint32_t partial; /* list of the pages that have free chunks and are not draining */
+    uint32_t per_page;
+    uint32_t cache_depth;
+    uint64_t page_count;
+    uint64_t free_count; /* in the partial pages */
+} __attribute__((aligned(CACHE_LINE)));
+
+struct slab_geometry slabs;
+
+static struct slab_class classes[SLAB_CLASSES_MAX];
+static struct chunk_cache *all_caches;
+static struct page *pages;
+
+/* A bit for each class that has chunks to spare. Rarely changes, so it is cheap to poll. */
+static _Atomic uint64_t spare_classes[SLAB_CLASSES_MAX / 64];
+
+static struct {
+    pthread_mutex_t lock;
+    struct region arena, page_table;
+    size_t limit, set_aside;
+    uint32_t empty;    /* list of pages that are resident and unused */
+    uint32_t released; /* list of pages whose memory went back to the system */
+    /* Written under the lock, and read without. */
+    _Atomic uint32_t empty_count, resident, allowed, high_water;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static char *page_start(uint32_t page) {
+    return slabs.arena + ((size_t)page << slabs.page_shift);
+}
+
+static void list_push(uint32_t *list, uint32_t page) {
+    pages[page].next = *list;
+    pages[page].previous = NO_PAGE;
+    if (*list != NO_PAGE)
+        pages[*list].previous = page;
+    *list = page;
+}
+
+static uint32_t list_remove(uint32_t *list, uint32_t page) {
+    uint32_t next = pages[page].next;
+    uint32_t previous = pages[page].previous;
+    *(previous == NO_PAGE ? list : &pages[previous].next) = next;
+    if (next != NO_PAGE)
+        pages[next].previous = previous;
+    return page;
+}
+
+/* The pool */
+
+static uint32_t extend_arena(void) {
+    uint32_t page = pool.high_water;
+    size_t offset = (size_t)page << slabs.page_shift;
+    /* One page more stays readable, for unlocked readers that run past the last chunk. */
+    if (!region_extend(&pool.arena, offset + 2 * slabs.page_size) ||
+        !region_extend(&pool.page_table, (page + 1) * sizeof *pages))
+        return NO_PAGE;
+    /* A huge page is resident all at once, so it suits neither a small cache nor a full one. */
+    size_t room = (size_t)(pool.allowed - pool.resident) << slabs.page_shift;
+    if (offset >= 2 * HUGE_PAGE && offset % HUGE_PAGE == 0 && room >= 2 * HUGE_PAGE)
+        region_prefer_huge(&pool.arena, offset, HUGE_PAGE);
+    pages[page].cls = NO_CLASS;
+    pool.high_water++;
+    return page;
+}
+
+static uint32_t pool_take(void) {
+    if (pool.empty_count == 0 && pool.resident >= pool.allowed)
+        return NO_PAGE;
+    uint32_t page = NO_PAGE;
+    pthread_mutex_lock(&pool.lock);
+    if (pool.empty != NO_PAGE) {
+        page = list_remove(&pool.empty, pool.empty);
+        pool.empty_count--;
+    } else if (pool.resident < pool.allowed) {
+        page =
+            pool.released != NO_PAGE ? list_remove(&pool.released, pool.released) : extend_arena();
+        pool.resident += page != NO_PAGE;
+    }
+    pthread_mutex_unlock(&pool.lock);
+    return page;
+}
+
+static void pool_put(uint32_t page) {
+    pthread_mutex_lock(&pool.lock);
+    pages[page].cls = NO_CLASS;
+    list_push(&pool.empty, page);
+    pool.empty_count++;
+    pthread_mutex_unlock(&pool.lock);
+}
+
+bool slabs_release_page(void) {
+    pthread_mutex_lock(&pool.lock);
+    uint32_t page = pool.empty;
+    if (page != NO_PAGE) {
+        list_push(&pool.released, list_remove(&pool.empty, page));
+        region_release(&pool.arena, (size_t)page << slabs.page_shift, slabs.page_size);
+        pool.empty_count--;
+        pool.resident--;
+    }
+    pthread_mutex_unlock(&pool.lock);
+    return page != NO_PAGE;
+}
+
+static void set_budget(size_t *field, size_t bytes) {
+    pthread_mutex_lock(&pool.lock);
+    *field = bytes;
+    size_t for_pages = pool.limit - MIN(pool.limit, pool.set_aside);
+    pool.allowed = (uint32_t)(for_pages / (slabs.page_size + PAGE_BOOKKEEPING));
+    pthread_mutex_unlock(&pool.lock);
+}
+
+void slabs_set_limit(size_t limit) {
+    set_budget(&pool.limit, limit);
+}
+
+void slabs_set_aside(size_t bytes) {
+    set_budget(&pool.set_aside, bytes);
+}
+
+bool slabs_over_budget(void) {
+    return pool.resident > pool.allowed;
+}
+
+/* Classes. The caller holds the class's lock. */
+
+/* Half a page more than a move needs, or a class would lose each new page straight away. */
+static bool has_spare(const struct slab_class *cls) {
+    return cls->free_count >= cls->per_page + cls->per_page / 2;
+}
+
+static void unlock_class(struct slab_class *cls) {
+    size_t index = (size_t)(cls - classes);
+    uint64_t bit = (uint64_t)1 << index % 64;
+    if (has_spare(cls) != ((load_relaxed(&spare_classes[index / 64]) & bit) != 0))
+        spare_classes[index / 64] ^= bit;
+    pthread_mutex_unlock(&cls->lock);
+}
+
+static void push_free(struct page *page, void *chunk) {
+    *(struct free_chunk *)chunk = (struct free_chunk){.next = page->first_free};
+    page->first_free = (uint32_t)((size_t)((char *)chunk - slabs.arena) & (slabs.page_size - 1));
+    page->free_count++;
+}
+
+static void enlist_page(struct slab_class *cls, uint32_t page) {
+    list_push(&cls->partial, page);
+    cls->free_count += pages[page].free_count;
+}
+
+static void delist_page(struct slab_class *cls, uint32_t page) {
+    list_remove(&cls->partial, page);
+    cls->free_count -= pages[page].free_count;
+}
+
+static bool add_page(struct slab_class *cls) {
+    uint32_t page = pool_take();
+    if (page == NO_PAGE)
+        return false;
+    size_t index = (size_t)(cls - classes);
+    pages[page].free_count = 0;
+    for (size_t i = cls->per_page; i-- > 0;)
+        push_free(&pages[page], page_start(page) + i * slabs.chunk_size[index]);
+    pages[page].cls = (uint8_t)index;
+    enlist_page(cls, page);
+    cls->page_count++;
+    return true;
+}
+
+static void *take_chunk(struct slab_class *cls) {
+    uint32_t page = cls->partial;
+    struct free_chunk *chunk = (struct free_chunk *)(page_start(page) + pages[page].first_free);
+    pages[page].first_free = chunk->next;
+    cls->free_count--;
+    if (--pages[page].free_count == 0)
+        delist_page(cls, page);
+    return chunk;
+}
+
+/* Puts a page that is on no list where it belongs, and returns whether that is the pool. */
+static bool settle_page(struct slab_class *cls, uint32_t page) {
+    bool empty = pages[page].free_count == cls->per_page;
+    if (empty) {
+        cls->page_count--;
+        pool_put(page);
+    } else if (pages[page].free_count > 0) {
+        enlist_page(cls, page);
+    }
+    return empty;
+}
+
+static void return_chunk(struct slab_class *cls, void *chunk) {
+    uint32_t number = slabs_page_of(chunk);
+    struct page *page = &pages[number];
+    push_free(page, chunk);
+    if (page->draining)
+        return;
+    if (page->free_count > 1) {
+        cls->free_count++;
+        if (page->free_count < cls->per_page)
+            return;
+        delist_page(cls, number);
+    }
+    settle_page(cls, number);
+}
+
+/* The threads' caches. The caller holds the cache's lock. */
+
+static void refill_cache(struct chunk_cache *cache, unsigned index) {
+    struct slab_class *cls = &classes[index];
+    pthread_mutex_lock(&cls->lock);
+    if (cls->partial != NO_PAGE || add_page(cls)) {
+        /* In reverse, so that a fresh page is filled from its start. */
+        unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
+        cache->counts[index] = (uint8_t)count;
+        while (count-- > 0)
+            cache->chunks[index][count] = take_chunk(cls);
+    }
+    unlock_class(cls);
+}
+
+static void trim_cache(struct chunk_cache *cache, unsigned index, unsigned keep) {
+    struct slab_class *cls = &classes[index];
+    pthread_mutex_lock(&cls->lock);
+    while (cache->counts[index] > keep)
+        return_chunk(cls, cache->chunks[index][--cache->counts[index]]);
+    unlock_class(cls);
+}
+
+void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
+    pthread_mutex_lock(&cache->lock);
+    if (cache->counts[cls] == 0)
+        refill_cache(cache, cls);
+    void *chunk = cache->counts[cls] > 0 ? cache->chunks[cls][--cache->counts[cls]] : NULL;
+    pthread_mutex_unlock(&cache->lock);
+    return chunk;
+}
+
+void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk) {
+    ((struct free_chunk *)chunk)->zero = 0;
+    pthread_mutex_lock(&cache->lock);
+    cache->chunks[cls][cache->counts[cls]++] = chunk;
+    if (cache->counts[cls] > classes[cls].cache_depth)
+        trim_cache(cache, cls, classes[cls].cache_depth / 2);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+static void recall(unsigned first_class, unsigned end_class) {
+    for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
+        pthread_mutex_lock(&cache->lock);
+        for (unsigned cls = first_class; cls < end_class; cls++) {
+            if (cache->counts[cls] > 0)
+                trim_cache(cache, cls, 0);
+        }
+        pthread_mutex_unlock(&cache->lock);
+    }
+}
+
+void slabs_recall_all(void) {
+    recall(0, slabs.class_count);
+}
+
+/* Draining */
+
+static bool withdraw_page(unsigned index, struct page_view *view) {
+    struct slab_class *cls = &classes[index];
+    pthread_mutex_lock(&cls->lock);
+    bool possible = cls->free_count >= cls->per_page;
+    if (possible) {
+        uint32_t emptiest = cls->partial;
+        uint32_t page = emptiest;
+        for (int i = 0; i < DRAIN_CANDIDATES && page != NO_PAGE; i++, page = pages[page].next) {
+            if (pages[page].free_count > pages[emptiest].free_count)
+                emptiest = page;
+        }
+        delist_page(cls, emptiest);
+        pages[emptiest].draining = true;
+        *view = slabs_view(emptiest);
+    }
+    unlock_class(cls);
+    if (possible)
+        recall(index, index + 1);
+    return possible;
+}
+
+bool slabs_drain_begin(bool desperate, struct page_view *page) {
+    for (unsigned word = 0; word < COUNT_OF(spare_classes); word++) {
+        uint64_t bits = desperate ? UINT64_MAX : load_relaxed(&spare_classes[word]);
+        for (; bits != 0; bits &= bits - 1) {
+            unsigned cls = word * 64 + (unsigned)__builtin_ctzll(bits);
+            if (cls < slabs.class_count && withdraw_page(cls, page))
+                return true;
+        }
+    }
+    return false;
+}
+
+void slabs_drain_chunk(const struct page_view *page, void *chunk) {
+    struct slab_class *cls = &classes[page->cls];
+    pthread_mutex_lock(&cls->lock);
+    return_chunk(cls, chunk);
+    unlock_class(cls);
+}
+
+bool slabs_drain_end(const struct page_view *page) {
+    struct slab_class *cls = &classes[page->cls];
+    uint32_t number = slabs_page_of(page->start);
+    recall(page->cls, page->cls + 1);
+    pthread_mutex_lock(&cls->lock);
+    pages[number].draining = false;
+    bool emptied = settle_page(cls, number);
+    unlock_class(cls);
+    return emptied;
+}
+
+/* Reports */
+
+uint32_t slabs_page_count(void) {
+    return pool.high_water;
+}
+
+struct page_view slabs_view(uint32_t page) {
+    unsigned cls = pages[page].cls;
+    return (struct page_view){page_start(page), cls, cls == NO_CLASS ? 0 : classes[cls].per_page};
+}
+
+size_t slabs_resident_bytes(void) {
+    return (size_t)pool.resident << slabs.page_shift;
+}
+
+size_t slabs_pooled_pages(void) {
+    return pool.empty_count;
+}
+
+struct class_usage slabs_usage(unsigned index) {
+    struct slab_class *cls = &classes[index];
+    pthread_mutex_lock(&cls->lock);
+    struct class_usage usage = {cls->page_count, cls->page_count * cls->per_page, cls->free_count};
+    pthread_mutex_unlock(&cls->lock);
+    for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
+        pthread_mutex_lock(&cache->lock);
+        usage.free_chunks = MIN(usage.free_chunks + cache->counts[index], usage.chunks);
+        pthread_mutex_unlock(&cache->lock);
+    }
+    return usage;
+}
+
+/* Setting up */
+
+/* Each class is stretched to the largest size that still puts as many chunks on a page. */
+static void choose_classes(void) {
+    size_t grain = (size_t)1 << slabs.ref_shift;
+    unsigned count = 0;
+    for (size_t size = roundup(CHUNK_MIN, grain); size <= slabs.item_chunk_max;) {
+        size = slabs.page_size / (slabs.page_size / size) / grain * grain;
+        slabs.chunk_size[count++] = (uint32_t)size;
+        size_t step = MAX(grain, size / (size < 128 ? 32 : 16) / grain * grain);
+        size = size == slabs.item_chunk_max ? SIZE_MAX : MIN(size + step, slabs.item_chunk_max);
+    }
+    slabs.first_piece_class = count;
+    for (unsigned i = SLAB_PIECE_CLASSES; i-- > 0;)
+        slabs.chunk_size[count++] = (uint32_t)(slabs.page_size >> i);
+    slabs.class_count = count;
+    CHECK(count <= SLAB_CLASSES_MAX);
+
+    for (size_t half = 0, cls = 0; half <= slabs.item_chunk_max / 2; half++) {
+        cls += slabs.chunk_size[cls] < 2 * half;
+        slabs.class_by_half_size[half] = (uint8_t)cls;
+    }
+}
+
+/* Groups are as wide as stock's classes: up to 96 bytes, then a quarter more each. The last is for
+ * large values. */
+static void choose_groups(void) {
+    unsigned group = 1;
+    size_t top = 96;
+    for (unsigned cls = 0; cls < slabs.class_count; cls++) {
+        if (cls <= slabs.first_piece_class &&
+            (slabs.chunk_size[cls] > top || cls == slabs.first_piece_class)) {
+            group++;
+            top = roundup(top + top / 4, 8);
+        }
+        slabs.group[cls] = (uint8_t)group;
+    }
+    CHECK(group < STAT_GROUPS);
+}
+
+/* The limit can be raised later, as far as the machine's memory if the address space allows. */
+static bool reserve_arena(size_t limit) {
+    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    slabs.capacity = MAX(limit, machine);
+    if (!region_reserve(&pool.arena, slabs.capacity)) {
+        slabs.capacity = limit;
+        if (!region_reserve(&pool.arena, slabs.capacity + SLAB_PAGE_MAX))
+            return false;
+    }
+    slabs.arena = pool.arena.start;
+    for (slabs.ref_shift = 1; (slabs.capacity - 1) >> slabs.ref_shift >> SLAB_REF_BITS;)
+        slabs.ref_shift++;
+    return true;
+}
+
+bool slabs_init(size_t limit, unsigned threads) {
+    slabs.page_size = MIN((size_t)sysconf(_SC_PAGESIZE), SLAB_PAGE_MAX);
+    while (slabs.page_size < SLAB_PAGE_MAX && slabs.page_size * 2 * PAGES_WANTED <= limit)
+        slabs.page_size *= 2;
+    slabs.page_shift = (unsigned)__builtin_ctzll(slabs.page_size);
+    slabs.item_chunk_max = slabs.page_size / 8;
+    if (!reserve_arena(limit) ||
+        !region_reserve(&pool.page_table, (slabs.capacity >> slabs.page_shift) * sizeof *pages))
+        return false;
+    pages = (struct page *)pool.page_table.start;
+    choose_classes();
+    choose_groups();
+
+    size_t cached_bytes = limit / CACHED_SHARE / threads / slabs.class_count;
+    for (unsigned i = 0; i < slabs.class_count; i++) {
+        classes[i] = (struct slab_class){
+            .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+            .partial = NO_PAGE,
+            .per_page = (uint32_t)(slabs.page_size / slabs.chunk_size[i]),
+            .cache_depth = (uint32_t)MIN(cached_bytes / slabs.chunk_size[i], CHUNK_CACHE_DEPTH - 1),
+        };
+    }
+    pool.empty = pool.released = NO_PAGE;
+    pool.empty_count = pool.resident = pool.high_water = 0;
+    pool.set_aside = 0;
+    slabs_set_limit(limit);
+    return true;
+}
+
+void slabs_destroy(void) {
+    region_free(&pool.arena);
+    region_free(&pool.page_table);
+    all_caches = NULL;
+    for (size_t i = 0; i < COUNT_OF(spare_classes); i++)
+        spare_classes[i] = 0;
+}
+
+void slabs_add_cache(struct chunk_cache *cache) {
+    pthread_mutex_init(&cache->lock, NULL);
+    cache->next = all_caches;
+    all_caches = cache;
+}

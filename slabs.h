@@ -1,0 +1,111 @@
+/* slabs.h: the cache's memory. One arena is cut into small pages, and a page into the equal chunks
+ * of one class. A page that empties returns to a pool, from which any class can take it.
+ *
+ * Threads: any, each with a chunk_cache of its own.
+ * Locks:   chunk cache, then class, then pool. None is held on return. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/util.h"
+
+#define SLAB_PAGE_MAX (64 * KB)
+#define SLAB_CLASSES_MAX 128
+/* The last classes hold the pieces of large values: an eighth of a page, up to a whole one. */
+#define SLAB_PIECE_CLASSES 4
+#define SLAB_REF_BITS 36
+#define CHUNK_CACHE_DEPTH 32
+
+/* Fixed by slabs_init(). */
+struct slab_geometry {
+    char *arena;
+    size_t capacity; /* the highest memory limit that the arena can serve */
+    unsigned ref_shift;
+    unsigned page_shift;
+    size_t page_size;
+    size_t item_chunk_max; /* the largest chunk that holds an item */
+    unsigned class_count;
+    unsigned first_piece_class;
+    uint32_t chunk_size[SLAB_CLASSES_MAX];
+    uint8_t group[SLAB_CLASSES_MAX]; /* the size group in which a class is reported */
+    uint8_t class_by_half_size[SLAB_PAGE_MAX / 8 / 2 + 1];
+};
+
+extern struct slab_geometry slabs;
+
+/* One thread's free chunks. The lock lets a page move take them back; it is rarely contended. */
+struct chunk_cache {
+    pthread_mutex_t lock;
+    struct chunk_cache *next;
+    uint8_t counts[SLAB_CLASSES_MAX];
+    void *chunks[SLAB_CLASSES_MAX][CHUNK_CACHE_DEPTH];
+};
+
+/* A page as it was at some moment. */
+struct page_view {
+    char *start;
+    unsigned cls;
+    uint32_t chunk_count; /* 0 if it belongs to no class */
+};
+
+struct class_usage {
+    uint64_t pages, chunks, free_chunks;
+};
+
+/* A class takes no memory until it is used. `threads` is how many caches there will be. */
+bool slabs_init(size_t limit, unsigned threads);
+void slabs_destroy(void);
+
+/* For a zeroed cache, before other threads run. */
+void slabs_add_cache(struct chunk_cache *cache);
+
+/* The smallest class that holds `size` bytes, which is at most item_chunk_max. */
+ALWAYS_INLINE unsigned slabs_class_for(size_t size) {
+    return slabs.class_by_half_size[(size + 1) / 2];
+}
+
+/* A chunk's address in SLAB_REF_BITS bits, and back. */
+ALWAYS_INLINE uint64_t slabs_ref(const void *chunk) {
+    return (uint64_t)((const char *)chunk - slabs.arena) >> slabs.ref_shift;
+}
+
+ALWAYS_INLINE void *slabs_chunk(uint64_t ref) {
+    return slabs.arena + (ref << slabs.ref_shift);
+}
+
+ALWAYS_INLINE uint32_t slabs_page_of(const void *chunk) {
+    return (uint32_t)((size_t)((const char *)chunk - slabs.arena) >> slabs.page_shift);
+}
+
+/* Returns NULL when there is no free chunk and no page to be had; it never evicts.
+ * The first eight bytes of a free or fresh chunk are zero. */
+void *slabs_alloc(struct chunk_cache *cache, unsigned cls);
+void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk);
+
+/* Takes back the free chunks that threads hold, so that pages can empty. */
+void slabs_recall_all(void);
+
+/* Emptying a page. slabs_drain_begin() finds a class with a page's worth of free chunks, or a good
+ * deal more unless `desperate`, and withdraws one of its pages. The caller moves what lives there
+ * to new chunks and hands the old ones to slabs_drain_chunk(). slabs_drain_end() returns whether
+ * the page went to the pool. */
+bool slabs_drain_begin(bool desperate, struct page_view *page);
+void slabs_drain_chunk(const struct page_view *page, void *chunk);
+bool slabs_drain_end(const struct page_view *page);
+
+/* The budget. Pages get what is left of the limit after `set_aside`, which is for the table. */
+void slabs_set_limit(size_t limit);
+void slabs_set_aside(size_t bytes);
+bool slabs_over_budget(void);
+/* Gives one page of the pool back to the system; false if the pool is empty. */
+bool slabs_release_page(void);
+
+/* Every page below this number can be read. */
+uint32_t slabs_page_count(void);
+struct page_view slabs_view(uint32_t page);
+
+size_t slabs_resident_bytes(void);
+size_t slabs_pooled_pages(void);
+struct class_usage slabs_usage(unsigned cls);

@@ -1,0 +1,220 @@
+#include "thread.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "net/udp.h"
+
+#define NOTICES_PER_READ 32
+
+/* Upkeep rests between steps, so that a worker on the same core never waits for more than one. */
+#define UPKEEP_BURST_NS 200000
+#define UPKEEP_REST_NS 50000
+#define UPKEEP_IDLE_NS 125000000
+#define NS_PER_SECOND 1000000000
+
+struct notice {
+    enum { NOTICE_ARRIVAL, NOTICE_SHED, NOTICE_STOP } kind;
+    struct arrival arrival;
+};
+
+_Static_assert(sizeof(struct notice) <= PIPE_BUF, "a pipe must carry a notice in one piece");
+
+static struct worker **workers;
+static unsigned worker_count;
+
+static struct {
+    pthread_t thread;
+    bool running;
+    sem_t stop;
+} upkeep;
+
+unsigned threads_count(void) {
+    return (unsigned)settings.num_threads + 1;
+}
+
+/* Notices */
+
+static bool try_notify(struct worker *worker, const struct notice *notice) {
+    return write(worker->notify_pipe[1], notice, sizeof *notice) == sizeof *notice;
+}
+
+/* Only the main thread may wait for room: two workers that did could wait for each other. */
+static void notify(struct worker *worker, const struct notice *notice) {
+    while (!try_notify(worker, notice))
+        poll(&(struct pollfd){worker->notify_pipe[1], POLLOUT, 0}, 1, -1);
+}
+
+void threads_hand_over(const struct arrival *arrival) {
+    static unsigned next;
+    notify(workers[next], &(struct notice){NOTICE_ARRIVAL, *arrival});
+    next = (next + 1) % worker_count;
+}
+
+static struct worker *worker_with_longest_stall(void) {
+    struct worker *found = NULL;
+    uint64_t earliest = UINT64_MAX;
+    for (unsigned i = 0; i < worker_count; i++) {
+        uint64_t stalled = workers[i]->ledger.first_stalled_ms;
+        if (stalled < earliest) {
+            earliest = stalled;
+            found = workers[i];
+        }
+    }
+    return found;
+}
+
+/* A worker can close only its own connections, so the task passes to whichever has the next to go.
+ */
+static void shed(struct worker *self) {
+    while (budget_is_spent()) {
+        struct worker *owner = worker_with_longest_stall();
+        if (owner != self) {
+            if (owner && !atomic_exchange(&owner->asked_to_shed, true) &&
+                !try_notify(owner, &(struct notice){.kind = NOTICE_SHED}))
+                owner->asked_to_shed = false;
+            return;
+        }
+        conn_shed_one(self);
+    }
+}
+
+static void on_notices(int fd, short what, void *context) {
+    (void)what;
+    struct worker *worker = context;
+    struct notice notices[NOTICES_PER_READ];
+    ssize_t size = read(fd, notices, sizeof notices);
+    for (ssize_t i = 0; i < size / (ssize_t)sizeof *notices; i++) {
+        if (notices[i].kind == NOTICE_ARRIVAL) {
+            conn_open(worker, &notices[i].arrival);
+        } else if (notices[i].kind == NOTICE_SHED) {
+            worker->asked_to_shed = false;
+            shed(worker);
+        } else {
+            event_base_loopbreak(worker->base);
+        }
+    }
+}
+
+/* Workers */
+
+static void *run_worker(void *context) {
+    struct worker *worker = context;
+    CHECK(event_base_dispatch(worker->base) == 0);
+    conn_close_all(worker);
+    return NULL;
+}
+
+static bool prepare_worker(struct worker *worker, unsigned number) {
+    worker->ctx = cache_context(number);
+    worker->stats = cache_stats(worker->ctx);
+    worker->on_budget_spent = shed;
+    worker->notify_pipe[0] = worker->notify_pipe[1] = -1;
+    ledger_init(&worker->ledger);
+    pthread_mutex_init(&worker->conns_lock, NULL);
+    worker->base = event_base_new();
+    if (worker->base && pipe2(worker->notify_pipe, O_NONBLOCK | O_CLOEXEC) == 0)
+        worker->notify_event = event_new(worker->base, worker->notify_pipe[0], EV_READ | EV_PERSIST,
+                                         on_notices, worker);
+    if (!worker->notify_event || event_add(worker->notify_event, NULL) != 0)
+        return log_failure("cannot set up a worker: %m");
+    return udp_start(worker);
+}
+
+static void free_worker(struct worker *worker) {
+    udp_stop(worker);
+    if (worker->notify_event)
+        event_free(worker->notify_event);
+    if (worker->base)
+        event_base_free(worker->base);
+    if (worker->notify_pipe[0] >= 0) {
+        close(worker->notify_pipe[0]);
+        close(worker->notify_pipe[1]);
+    }
+    buf_free(&worker->reply.bytes);
+    free(worker);
+}
+
+void threads_list_connections(connection_visitor *visit, void *context) {
+    for (unsigned i = 0; i < worker_count; i++)
+        conn_list(workers[i], visit, context);
+}
+
+/* Upkeep */
+
+static int64_t now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static void *run_upkeep(void *ctx) {
+    struct timespec wake;
+    do {
+        int64_t burst_end = now_ns() + UPKEEP_BURST_NS;
+        bool more;
+        do
+            more = cache_upkeep(ctx);
+        while (more && now_ns() < burst_end);
+        int64_t wake_ns = now_ns() + (more ? UPKEEP_REST_NS : UPKEEP_IDLE_NS);
+        wake = (struct timespec){wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
+    } while (sem_clockwait(&upkeep.stop, CLOCK_MONOTONIC, &wake) != 0);
+    return NULL;
+}
+
+/* Starting and stopping */
+
+static bool start_thread(pthread_t *thread, void *(*run)(void *), void *context, const char *name) {
+    errno = pthread_create(thread, NULL, run, context);
+    if (errno != 0)
+        return log_failure("cannot start a thread: %m");
+    pthread_setname_np(*thread, name);
+    return true;
+}
+
+bool threads_start(void) {
+    unsigned wanted = (unsigned)settings.num_threads;
+    workers = calloc(wanted, sizeof(struct worker *));
+    while (worker_count < wanted) {
+        struct worker *worker = workers ? calloc(1, sizeof *worker) : NULL;
+        if (!worker)
+            return log_failure("out of memory");
+        workers[worker_count] = worker;
+        if (!prepare_worker(worker, worker_count++))
+            return false;
+    }
+    for (unsigned i = 0; i < worker_count; i++) {
+        workers[i]->running =
+            start_thread(&workers[i]->thread, run_worker, workers[i], "mc-worker");
+        if (!workers[i]->running)
+            return false;
+    }
+    sem_init(&upkeep.stop, 0, 0);
+    upkeep.running = start_thread(&upkeep.thread, run_upkeep, cache_context(wanted), "mc-upkeep");
+    return upkeep.running;
+}
+
+void threads_stop(void) {
+    if (upkeep.running) {
+        sem_post(&upkeep.stop);
+        pthread_join(upkeep.thread, NULL);
+    }
+    for (unsigned i = 0; i < worker_count; i++) {
+        if (workers[i]->running)
+            notify(workers[i], &(struct notice){.kind = NOTICE_STOP});
+    }
+    for (unsigned i = 0; i < worker_count; i++) {
+        if (workers[i]->running)
+            pthread_join(workers[i]->thread, NULL);
+    }
+    while (worker_count > 0)
+        free_worker(workers[--worker_count]);
+    free(workers);
+}

@@ -1,0 +1,34 @@
+/* worker.h: what one worker thread owns. Its connections share its input buffer and its reply, and
+ * keep only what is left over at the end of their turn, so an idle one holds no buffer at all. */
+#pragma once
+
+#include <event2/event.h>
+#include <pthread.h>
+
+#include "net/budget.h"
+#include "proto.h"
+
+#define WORKER_INPUT_BYTES (128 * KB)
+
+struct worker {
+    pthread_t thread;
+    bool running;
+    struct event_base *base;
+    struct cache_ctx *ctx;
+    struct stats *stats;
+    int notify_pipe[2];
+    struct event *notify_event;
+    struct udp *udp;
+
+    /* Called after a connection's turn when the buffer budget is spent. */
+    void (*on_budget_spent)(struct worker *worker);
+    _Atomic bool asked_to_shed;
+    struct ledger ledger;
+
+    pthread_mutex_t
+        conns_lock; /* guards the list alone, which `stats conns` reads from elsewhere */
+    LIST_HEAD(, conn) conns;
+
+    struct reply reply;
+    char input[WORKER_INPUT_BYTES];
+};
