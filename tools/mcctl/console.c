@@ -5,8 +5,9 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "base/clock.h"
 
 #define ERASE_LINE "\r\033[K"
 #define REDRAW_SECONDS 0.1
@@ -90,7 +91,5 @@ void *allocated(void *pointer) {
 }
 
 double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return (double)clock_ms() / 1000;
 }

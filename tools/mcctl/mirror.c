@@ -41,8 +41,12 @@ struct mirror {
     unsigned passes;
     int signals_heeded;
 
-    /* Of the pass in hand. */
+    /* Of the walk in hand. */
     uint64_t listed;
+    uint64_t expected;
+    double resume_at;
+
+    /* Reported after the first pass. */
     uint64_t strays; /* items that are at home in neither pool */
     uint64_t kept;   /* clients' items where a copy would go */
 };
@@ -61,45 +65,47 @@ static bool is_interrupted(const struct mirror *mirror) {
     return signals > mirror->signals_heeded;
 }
 
-/* Finishes the queued work, and follows changes until `resume_at`. */
-static void take_turns(struct mirror *mirror, double resume_at) {
+/* Finishes the queued `work`, then follows changes: once, or for as long as --rate demands. */
+static void take_turns(struct mirror *mirror, uint64_t work) {
     for (struct node *node = mirror->job.nodes; node < mirror->job.end; node++) {
         node_drain(node);
         batch_run(mirror->batches[node - mirror->job.nodes]);
     }
+    if (options.rate) /* Time lost earlier is made up for by one step at most. */
+        mirror->resume_at = MAX(mirror->resume_at + (double)work / (double)options.rate,
+                                seconds_now() - 1.0 / STEPS_PER_SECOND);
     do
-        follow_step(&mirror->follower, resume_at - seconds_now());
-    while (seconds_now() < resume_at && !is_interrupted(mirror));
+        follow_step(&mirror->follower, mirror->resume_at - seconds_now());
+    while (seconds_now() < mirror->resume_at && !is_interrupted(mirror));
+}
+
+static void walk_node(struct mirror *mirror, struct node *node, const char *what, visit_fn *visit) {
+    uint64_t step = options.rate ? howmany(options.rate, STEPS_PER_SECOND) : BATCH_KEYS;
+    uint64_t work = 0;
+    struct dump *dump = dump_open(node->server);
+    for (struct listed item; !is_interrupted(mirror) && dump_next(dump, &item);) {
+        work += visit(mirror, node, item);
+        if (++mirror->listed % BATCH_KEYS == 0 || work == step) {
+            take_turns(mirror, work);
+            show_progress(what, mirror->listed, mirror->expected);
+            work = 0;
+        }
+    }
+    dump_close(dump);
+    take_turns(mirror, work);
 }
 
 /* Visits every item on the servers of one pool. */
 static void walk(struct mirror *mirror, const struct server_list *pool, const char *what,
                  visit_fn *visit) {
-    uint64_t step = options.rate ? howmany(options.rate, STEPS_PER_SECOND) : BATCH_KEYS;
-    uint64_t total = 0;
+    mirror->listed = mirror->expected = 0;
+    mirror->resume_at = seconds_now();
     for (struct node *node = mirror->job.nodes; node < mirror->job.end; node++)
         if (servers_find(pool, node->server->name) >= 0)
-            total += query_stats(&node->wire).curr_items;
-
-    mirror->listed = 0;
-    for (struct node *node = mirror->job.nodes; node < mirror->job.end; node++) {
-        if (servers_find(pool, node->server->name) < 0)
-            continue;
-        struct dump *dump = dump_open(node->server);
-        uint64_t work = 0;
-        double began_at = seconds_now();
-        for (struct listed item; !is_interrupted(mirror) && dump_next(dump, &item);) {
-            work += visit(mirror, node, item);
-            if (++mirror->listed % BATCH_KEYS != 0 && work < step)
-                continue;
-            take_turns(mirror, options.rate ? began_at + (double)work / (double)options.rate : 0);
-            show_progress(what, mirror->listed, total);
-            work = 0;
-            began_at = seconds_now();
-        }
-        dump_close(dump);
-        take_turns(mirror, 0);
-    }
+            mirror->expected += query_stats(&node->wire).curr_items;
+    for (struct node *node = mirror->job.nodes; node < mirror->job.end; node++)
+        if (servers_find(pool, node->server->name) >= 0 && !is_interrupted(mirror))
+            walk_node(mirror, node, what, visit);
 }
 
 /* The source that an item on a target is a copy of, or NULL. */
