@@ -291,7 +291,7 @@ static enum cache_status decide_arith(struct entry *entry, const struct arith_re
     const struct item *old = entry->item;
     uint64_t number = req->initial;
     if (old) {
-        if (req->cas != 0 && !cas_matches(entry, req->cas))
+        if (req->cas != 0 && !cas_matches(entry, req->cas) && item_value_length(old) > 0)
             return CACHE_EXISTS;
         if (!read_number(old, &number))
             return CACHE_NOT_NUMERIC;
