@@ -18,9 +18,12 @@
 #define AGE_NEAR_WRAP (POLICY_STAMPS - CENSUS_BEATS - BEATS_PER_TURNOVER)
 
 /* Evidence fades by this much a beat. */
-#define FADE (1.0F - 1.0F / 64)
+#define LASTING_FADE (1.0F - 1.0F / 128)
+#define RECENT_FADE (1.0F - 1.0F / 4)
 /* A guess counts as this many hits, so it rules until real ones outnumber them. */
 #define GUESS_WEIGHT 4.0F
+/* Hits, or waiting keys, that chance alone may explain. */
+#define DOUBT 4.0F
 /* Keys used in this beat or the last go only after all others, so that what was just stored can be
  * read back. */
 #define YOUNG_AGES 2
@@ -36,6 +39,10 @@ struct evidence {
     float waiting; /* keys times beats */
 };
 
+struct record {
+    struct evidence lasting, recent;
+};
+
 struct policy policy;
 
 /* Lock order: this, then a stripe. */
@@ -45,9 +52,10 @@ static struct {
     size_t filled; /* in this beat */
     size_t next_bucket;
     size_t surveyed; /* buckets in this beat's census */
+    float coverage;  /* the share of the table that the last census saw */
     uint32_t census[POLICY_KINDS][POLICY_AGES];
     uint32_t hits_seen[POLICY_KINDS][POLICY_AGES];
-    struct evidence evidence[OCTAVES][POLICY_USES][POLICY_AGES];
+    struct record records[OCTAVES][POLICY_USES][POLICY_AGES];
 } learning;
 
 uint16_t standing_of(size_t size, unsigned uses, unsigned age) {
@@ -99,23 +107,31 @@ UNLOCKED_HINT static void take_census(size_t bucket_count, size_t table_size) {
     }
 }
 
-/* The census saw only `coverage` of the waiting keys, so the hits are scaled down to match. */
-static void gather_evidence(float coverage) {
+static void add_evidence(struct evidence *to, struct evidence more, float fade) {
+    /* The tiny addend keeps what fades for ever clear of slow, subnormal floats. */
+    to->hits = to->hits * fade + more.hits + 1e-9F;
+    to->waiting = to->waiting * fade + more.waiting + 1e-9F;
+}
+
+static void add_to_record(struct record *record, struct evidence more, bool fade) {
+    add_evidence(&record->lasting, more, fade ? LASTING_FADE : 1);
+    add_evidence(&record->recent, more, fade ? RECENT_FADE : 1);
+}
+
+static void gather_evidence(void) {
     for (unsigned kind = 0; kind < POLICY_KINDS; kind++) {
         unsigned size = kind / POLICY_USES;
-        float fade = size % 2 == 0 ? FADE : 1; /* once for each pair of sizes */
         uint32_t hits[POLICY_AGES] = {0};
         for (struct policy_tally *tally = learning.tallies; tally; tally = tally->next) {
             for (unsigned age = 0; age < POLICY_AGES; age++)
                 hits[age] += load_relaxed(&tally->hits[kind][age]);
         }
         for (unsigned age = 0; age < POLICY_AGES; age++) {
-            struct evidence *evidence = &learning.evidence[size / 2][kind % POLICY_USES][age];
-            float new_hits = coverage * (float)(hits[age] - learning.hits_seen[kind][age]);
-            /* The tiny addend keeps what fades for ever clear of slow, subnormal floats. */
-            evidence->hits = evidence->hits * fade + new_hits + 1e-9F;
-            evidence->waiting =
-                evidence->waiting * fade + (float)learning.census[kind][age] + 1e-9F;
+            /* The census saw only some of the waiting keys, so the hits are scaled down to match. */
+            struct evidence beat = {
+                learning.coverage * (float)(hits[age] - learning.hits_seen[kind][age]),
+                (float)learning.census[kind][age]};
+            add_to_record(&learning.records[size / 2][kind % POLICY_USES][age], beat, size % 2 == 0);
             learning.hits_seen[kind][age] = hits[age];
         }
     }
@@ -123,20 +139,33 @@ static void gather_evidence(float coverage) {
     learning.surveyed = 0;
 }
 
-/* Hits per key and beat. */
-static float hit_rate(struct evidence evidence, float guess) {
-    return (evidence.hits + GUESS_WEIGHT) / (evidence.waiting + GUESS_WEIGHT / guess);
+/* Rates are hits per key and beat. These two are the least and the most that evidence allows. */
+
+static float least_rate(struct evidence seen) {
+    return seen.hits * seen.hits / (seen.hits + DOUBT * learning.coverage) / (seen.waiting + DOUBT);
+}
+
+static float most_rate(struct evidence seen) {
+    return (2 * seen.hits + DOUBT) / (seen.waiting + 1e-9F);
+}
+
+/* The long record is the more exact, and the short one overrules it when the workload changes. */
+static float hit_rate(const struct record *record, float guess) {
+    float rate =
+        (record->lasting.hits + GUESS_WEIGHT) / (record->lasting.waiting + GUESS_WEIGHT / guess);
+    rate = MAX(rate, least_rate(record->lasting));
+    return CLAMP(rate, least_rate(record->recent) / 2, most_rate(record->recent));
 }
 
 /* What all sizes together show, which is the guess for each of them. Its own guess is that keys
  * used more, and more lately, will be used sooner. */
 static float common_hit_rate(unsigned uses, unsigned age) {
-    struct evidence all = {0};
+    struct record all = {0};
     for (unsigned octave = 0; octave < OCTAVES; octave++) {
-        all.hits += learning.evidence[octave][uses][age].hits;
-        all.waiting += learning.evidence[octave][uses][age].waiting;
+        add_evidence(&all.lasting, learning.records[octave][uses][age].lasting, 1);
+        add_evidence(&all.recent, learning.records[octave][uses][age].recent, 1);
     }
-    return hit_rate(all, (0.05F + 0.2F * (float)uses) / (float)age_starts[age + 1]);
+    return hit_rate(&all, (0.05F + 0.2F * (float)uses) / (float)age_starts[age + 1]);
 }
 
 /* A key is worth the best average rate over any span for which it might be kept from now on. That
@@ -170,7 +199,7 @@ static void rank_all(void) {
         for (unsigned octave = 0; octave < OCTAVES; octave++) {
             float rates[POLICY_AGES];
             for (unsigned age = 0; age < POLICY_AGES; age++)
-                rates[age] = hit_rate(learning.evidence[octave][uses][age], common[age]);
+                rates[age] = hit_rate(&learning.records[octave][uses][age], common[age]);
             for (unsigned age = 0; age < POLICY_AGES; age++) {
                 float hits = worth(rates, age);
                 for (unsigned size = 2 * octave; size < 2 * octave + 2; size++)
@@ -193,7 +222,8 @@ void policy_advance(struct policy_tally *tally) {
     size_t beats = learning.filled / beat_bytes;
     if (beats > 0) {
         learning.filled %= beat_bytes;
-        gather_evidence((float)learning.surveyed / (float)(table_size * beats));
+        learning.coverage = (float)learning.surveyed / (float)(table_size * beats);
+        gather_evidence();
         rank_all();
         policy.beat += (uint32_t)MIN(beats, BEATS_PER_TURNOVER);
     }
@@ -202,6 +232,7 @@ void policy_advance(struct policy_tally *tally) {
 
 void policy_init(void) {
     memset(&learning, 0, sizeof learning);
+    learning.coverage = 1;
     policy.beat = 0;
     for (unsigned age = 0, age_class = 0; age < POLICY_STAMPS; age++) {
         age_class += age == age_starts[age_class + 1];
