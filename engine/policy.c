@@ -24,6 +24,7 @@
 #define GUESS_WEIGHT 4.0F
 /* Hits, or waiting keys, that chance alone may explain. */
 #define DOUBT 4.0F
+#define TREND_MIN 1e-4F
 /* Keys used in this beat or the last go only after all others, so that what was just stored can be
  * read back. */
 #define YOUNG_AGES 2
@@ -127,11 +128,13 @@ static void gather_evidence(void) {
                 hits[age] += load_relaxed(&tally->hits[kind][age]);
         }
         for (unsigned age = 0; age < POLICY_AGES; age++) {
-            /* The census saw only some of the waiting keys, so the hits are scaled down to match. */
-            struct evidence beat = {
-                learning.coverage * (float)(hits[age] - learning.hits_seen[kind][age]),
-                (float)learning.census[kind][age]};
-            add_to_record(&learning.records[size / 2][kind % POLICY_USES][age], beat, size % 2 == 0);
+            /* The census saw only some of the waiting keys, so the hits are scaled down to match.
+             */
+            struct evidence beat = {learning.coverage *
+                                        (float)(hits[age] - learning.hits_seen[kind][age]),
+                                    (float)learning.census[kind][age]};
+            add_to_record(&learning.records[size / 2][kind % POLICY_USES][age], beat,
+                          size % 2 == 0);
             learning.hits_seen[kind][age] = hits[age];
         }
     }
@@ -139,33 +142,41 @@ static void gather_evidence(void) {
     learning.surveyed = 0;
 }
 
-/* Rates are hits per key and beat. These two are the least and the most that evidence allows. */
-
-static float least_rate(struct evidence seen) {
+/* Rates are hits per key and beat. However low a guess, a few real hits prove this much. */
+static float proven_rate(struct evidence seen) {
     return seen.hits * seen.hits / (seen.hits + DOUBT * learning.coverage) / (seen.waiting + DOUBT);
 }
 
-static float most_rate(struct evidence seen) {
-    return (2 * seen.hits + DOUBT) / (seen.waiting + 1e-9F);
-}
-
-/* The long record is the more exact, and the short one overrules it when the workload changes. */
-static float hit_rate(const struct record *record, float guess) {
-    float rate =
-        (record->lasting.hits + GUESS_WEIGHT) / (record->lasting.waiting + GUESS_WEIGHT / guess);
-    rate = MAX(rate, least_rate(record->lasting));
-    return CLAMP(rate, least_rate(record->recent) / 2, most_rate(record->recent));
+/* The long record is the more exact, and the short one overrules it when the workload changes. If
+ * hits have dried up at one age, they are taken to have done so at the ages to come, until those
+ * have evidence of their own. */
+static void estimate_rates(const struct record records[POLICY_AGES],
+                           const float guesses[POLICY_AGES], float rates[POLICY_AGES]) {
+    float trend = 1;
+    for (unsigned age = 0; age < POLICY_AGES; age++) {
+        struct evidence lasting = records[age].lasting;
+        struct evidence recent = records[age].recent;
+        float rate =
+            (lasting.hits + GUESS_WEIGHT) / (lasting.waiting + GUESS_WEIGHT / guesses[age]);
+        rate = MAX(rate, proven_rate(lasting));
+        trend = MIN((2 * recent.hits + DOUBT * trend) / (rate * recent.waiting + DOUBT), 1);
+        rates[age] = MAX(rate * MAX(trend, TREND_MIN), proven_rate(recent) / 2);
+    }
 }
 
 /* What all sizes together show, which is the guess for each of them. Its own guess is that keys
  * used more, and more lately, will be used sooner. */
-static float common_hit_rate(unsigned uses, unsigned age) {
-    struct record all = {0};
-    for (unsigned octave = 0; octave < OCTAVES; octave++) {
-        add_evidence(&all.lasting, learning.records[octave][uses][age].lasting, 1);
-        add_evidence(&all.recent, learning.records[octave][uses][age].recent, 1);
+static void estimate_common_rates(unsigned uses, float rates[POLICY_AGES]) {
+    struct record all[POLICY_AGES] = {0};
+    float guesses[POLICY_AGES];
+    for (unsigned age = 0; age < POLICY_AGES; age++) {
+        guesses[age] = (0.05F + 0.2F * (float)uses) / (float)age_starts[age + 1];
+        for (unsigned octave = 0; octave < OCTAVES; octave++) {
+            add_evidence(&all[age].lasting, learning.records[octave][uses][age].lasting, 1);
+            add_evidence(&all[age].recent, learning.records[octave][uses][age].recent, 1);
+        }
     }
-    return hit_rate(&all, (0.05F + 0.2F * (float)uses) / (float)age_starts[age + 1]);
+    estimate_rates(all, guesses, rates);
 }
 
 /* A key is worth the best average rate over any span for which it might be kept from now on. That
@@ -194,12 +205,10 @@ static void rank_all(void) {
     }
     for (unsigned uses = 0; uses < POLICY_USES; uses++) {
         float common[POLICY_AGES];
-        for (unsigned age = 0; age < POLICY_AGES; age++)
-            common[age] = common_hit_rate(uses, age);
+        estimate_common_rates(uses, common);
         for (unsigned octave = 0; octave < OCTAVES; octave++) {
             float rates[POLICY_AGES];
-            for (unsigned age = 0; age < POLICY_AGES; age++)
-                rates[age] = hit_rate(&learning.records[octave][uses][age], common[age]);
+            estimate_rates(learning.records[octave][uses], common, rates);
             for (unsigned age = 0; age < POLICY_AGES; age++) {
                 float hits = worth(rates, age);
                 for (unsigned size = 2 * octave; size < 2 * octave + 2; size++)

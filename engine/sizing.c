@@ -9,7 +9,7 @@
  * GHOST_SHARE of the memory, to hold ghosts and to keep keys at home. */
 #define LOAD_MIN 0.4
 #define LOAD_MAX 0.85
-#define GHOST_SHARE 0.02
+#define GHOST_SHARE 0.0125
 /* The table is left alone while it is within this factor of the size that it should have. */
 #define TOLERANCE 1.04
 #define GROWTH_MIN 1.125
