@@ -4,7 +4,9 @@ ARFLAGS = cr
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -include config.h $(FORTIFY_CPPFLAGS) \
 	$(EVENT_CFLAGS) $(XXHASH_CFLAGS) $(OPENSSL_CFLAGS) $(SASL_CFLAGS) $(SYSTEMD_CFLAGS)
 # A chunk is read as an item, a piece or a free chunk in turn, hence no strict aliasing.
-AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-strict-aliasing $(EXTRA_CFLAGS)
+# Pairing the fields of small structs into vectors stalls the loads that follow their stores.
+AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-strict-aliasing -fno-tree-slp-vectorize \
+	$(EXTRA_CFLAGS)
 AM_LDFLAGS = $(EXTRA_LDFLAGS)
 
 bin_PROGRAMS = memcached
@@ -37,7 +39,8 @@ libengine_a_SOURCES = \
 
 libbase_a_SOURCES = \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
-	base/encode.c base/encode.h base/log.c base/log.h base/region.c base/region.h \
+	base/encode.c base/encode.h base/lock.c base/lock.h \
+	base/log.c base/log.h base/region.c base/region.h \
 	base/stats.c base/stats.def base/stats.h base/str.c base/str.h base/util.h
 
 include admin/local.mk

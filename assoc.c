@@ -16,8 +16,11 @@ static _Atomic uint32_t row_count;
 
 bool assoc_init(void) {
     table.pitch = stripes.count + 1;
-    if (!region_reserve(&memory, slabs.capacity / 2))
+    table.rows = malloc(stripes.count * sizeof *table.rows);
+    if (!table.rows || !region_reserve(&memory, slabs.capacity / 2))
         return false;
+    for (uint32_t i = 0; i < stripes.count; i++)
+        table.rows[i] = 1;
     table.buckets = (struct bucket *)memory.start;
     row_count = 0;
     return assoc_set_rows(1);
@@ -25,6 +28,8 @@ bool assoc_init(void) {
 
 void assoc_destroy(void) {
     region_free(&memory);
+    free(table.rows);
+    table.rows = NULL;
 }
 
 struct stripe *assoc_stripe_of(const struct bucket *bucket) {
@@ -165,9 +170,10 @@ struct occupant {
 /* Lists the items from the start of `occupants`, and the ghosts from its end. */
 static void list_occupants(const struct stripe *stripe, struct occupant *occupants, size_t *items,
                            size_t *first_ghost) {
-    for (uint32_t row = 0; row < stripe->rows; row++) {
+    for (uint32_t row = 0; row < assoc_rows_of(stripe); row++) {
         const struct bucket *bucket = assoc_bucket(stripe, row);
-        __builtin_prefetch(assoc_bucket(stripe, MIN(row + PREFETCH_AHEAD, stripe->rows - 1)));
+        __builtin_prefetch(
+            assoc_bucket(stripe, MIN(row + PREFETCH_AHEAD, assoc_rows_of(stripe) - 1)));
         FOR_EACH_SLOT (index, bucket_items(bucket))
             occupants[(*items)++] =
                 (struct occupant){bucket_item(bucket, index), bucket->standing[index], 0};
@@ -178,7 +184,7 @@ static void list_occupants(const struct stripe *stripe, struct occupant *occupan
 }
 
 bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
-    size_t slots = (size_t)stripe->rows * BUCKET_SLOTS;
+    size_t slots = (size_t)assoc_rows_of(stripe) * BUCKET_SLOTS;
     struct occupant *occupants = malloc(slots * sizeof *occupants);
     size_t items = 0;
     size_t first_ghost = slots;
@@ -188,9 +194,9 @@ bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
         free(occupants);
         return false;
     }
-    for (uint32_t row = 0; row < MAX(rows, stripe->rows); row++)
+    for (uint32_t row = 0; row < MAX(rows, assoc_rows_of(stripe)); row++)
         *assoc_bucket(stripe, row) = (struct bucket){0};
-    stripe->rows = rows;
+    table.rows[stripe - stripes.all] = rows;
     for (size_t i = 0; i < items; i++) {
         const struct item *ahead = occupants[MIN(i + PREFETCH_AHEAD, items - 1)].item;
         __builtin_prefetch(ahead);

@@ -72,11 +72,14 @@ ALWAYS_INLINE uint16_t *slot_standing(struct slot slot) {
     return &slot.bucket->standing[slot.index];
 }
 
-/* Fixed by assoc_init(). Rows are one bucket longer than the stripes need, or all of a column would
+/* Rows are one bucket longer than the stripes need, or all of a column would
  * fall into one set of the processor's cache. */
 extern struct table {
     struct bucket *buckets;
     size_t pitch;
+    /* How many each stripe has. Kept apart from the locks, so that prefetching reads only lines
+     * which stay in every core's cache. */
+    uint32_t *rows;
 } table;
 
 bool assoc_init(void);
@@ -86,13 +89,17 @@ ALWAYS_INLINE uint8_t assoc_tag(uint64_t hash) {
     return MAX(hash_tag(hash), TAG_FIRST_ITEM);
 }
 
+ALWAYS_INLINE uint32_t assoc_rows_of(const struct stripe *stripe) {
+    return table.rows[stripe - stripes.all];
+}
+
 /* Rises with the position, whatever the number of rows. */
 ALWAYS_INLINE uint32_t assoc_row(const struct stripe *stripe, uint32_t position) {
-    return (uint32_t)((uint64_t)position * stripe->rows >> 32);
+    return (uint32_t)((uint64_t)position * assoc_rows_of(stripe) >> 32);
 }
 
 ALWAYS_INLINE uint32_t assoc_next_row(const struct stripe *stripe, uint32_t row) {
-    return row + 1 == stripe->rows ? 0 : row + 1;
+    return row + 1 == assoc_rows_of(stripe) ? 0 : row + 1;
 }
 
 ALWAYS_INLINE struct bucket *assoc_bucket(const struct stripe *stripe, uint32_t row) {

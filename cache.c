@@ -18,10 +18,6 @@ _Static_assert(CACHE_KEY_MAX <= UINT8_MAX, "an item's header has one byte for th
 /* No longer value is taken for a number. */
 #define NUMBER_TEXT_MAX 128
 
-struct cache_key cache_key(struct str name) {
-    return (struct cache_key){name, hash_key(name)};
-}
-
 static unsigned group_of(const struct entry *entry) {
     return item_group(item_size(entry->item));
 }
@@ -36,13 +32,16 @@ static bool cas_matches(const struct entry *entry, uint64_t cas) {
     return cas != 0 && cas == cas_of(entry);
 }
 
-/* The fields of a new value. */
-static struct item_spec new_spec(struct entry *entry, uint64_t new_cas, bool binary_key) {
-    struct item_spec spec = {.meta = entry_new_meta(entry), .key = entry->key.name};
-    spec.meta.own_cas = new_cas;
-    spec.meta.marks = binary_key ? MARK_BINARY_KEY : 0;
-    return spec;
-}
+/* How the spec of a new value begins. An initialiser, as a copy of the struct would stall. */
+#define NEW_SPEC(entry, req)                                                                       \
+    {                                                                                              \
+        .key = (entry)->key.name, .meta = {                                                        \
+            .serial = entry_new_serial(entry),                                                     \
+            .own_cas = (req)->new_cas,                                                             \
+            .accessed = (entry)->ctx->now_seconds,                                                 \
+            .marks = (req)->binary_key ? MARK_BINARY_KEY : 0,                                      \
+        }                                                                                          \
+    }
 
 static void inherit_flags_and_expiry(struct item_spec *spec, const struct item *old) {
     struct item_meta meta = item_meta(old);
@@ -74,9 +73,9 @@ static void close_after_change(struct entry *entry) {
 
 /* Get, and touch */
 
-static enum cache_status create_empty(struct entry *entry, const struct get_req *req,
-                                      struct cache_hit *hit) {
-    struct item_spec spec = new_spec(entry, req->new_cas, req->binary_key);
+RARELY_RUN static enum cache_status create_empty(struct entry *entry, const struct get_req *req,
+                                                 struct cache_hit *hit) {
+    struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.expires = expiry_from(entry->ctx, req->create_exptime);
     if (!entry_write(entry, &spec))
         return CACHE_NO_MEMORY;
@@ -115,7 +114,7 @@ static void mark_read(struct entry *entry, const struct get_req *req, const stru
     if (marks & ~item->marks)
         item->marks |= marks;
     if (!req->peek && hit->item.idle > 0)
-        item->accessed = entry->ctx->now_seconds;
+        item_set_stamp(item, item_serial(item), entry->ctx->now_seconds);
 }
 
 static void count_get(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
@@ -134,7 +133,7 @@ static void count_get(struct entry *entry, const struct get_req *req, const stru
     }
 }
 
-enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req) {
+HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req) {
     struct entry entry;
     struct cache_hit hit;
     enum cache_status status;
@@ -197,7 +196,7 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
         return allowed;
 
     const struct item *old = entry->item;
-    struct item_spec spec = new_spec(entry, req->new_cas, req->binary_key);
+    struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.flags = req->flags;
     spec.meta.expires = expires;
     *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
@@ -214,7 +213,7 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
     return write_item(entry, &spec, result);
 }
 
-static void note_too_large(struct cache_ctx *ctx, const struct store_req *req) {
+RARELY_RUN static void note_too_large(struct cache_ctx *ctx, const struct store_req *req) {
     static struct log_limit limit;
     stat_inc(&ctx->stats, store_too_large);
     if (log_allowed(&limit))
@@ -245,8 +244,8 @@ static void count_store(struct entry *entry, const struct store_req *req,
         stat_inc(stats, cas_misses);
 }
 
-enum cache_status cache_store(struct cache_ctx *ctx, const struct store_req *req,
-                              struct cache_result *result) {
+HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store_req *req,
+                                       struct cache_result *result) {
     struct entry entry;
     enum cache_status status;
     uint64_t expires = expiry_from(ctx, req->exptime);
@@ -301,7 +300,7 @@ static enum cache_status decide_arith(struct entry *entry, const struct arith_re
     }
 
     char digits[U64_DIGITS];
-    struct item_spec spec = new_spec(entry, req->new_cas, req->binary_key);
+    struct item_spec spec = NEW_SPEC(entry, req);
     spec.before = (struct str){digits, (size_t)(format_u64(digits, number) - digits)};
     if (old) {
         inherit_flags_and_expiry(&spec, old);
@@ -328,8 +327,8 @@ static void count_arith(struct entry *entry, const struct arith_req *req,
     }
 }
 
-enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith_req *req,
-                              struct cache_result *result) {
+HOT_PATH enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith_req *req,
+                                       struct cache_result *result) {
     struct entry entry;
     enum cache_status status;
     entry_open(&entry, ctx, req->key);
@@ -348,7 +347,7 @@ enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith_req *req
 static bool keep_remains(struct entry *entry, const struct delete_req *req) {
     struct item_meta meta = item_meta(entry->item);
     if (req->invalidate) {
-        meta.serial = entry_new_meta(entry).serial;
+        meta.serial = entry_new_serial(entry);
         meta.own_cas = 0;
         meta.marks = (meta.marks | MARK_STALE) & ~(unsigned)MARK_TOKEN_SENT;
     }
@@ -373,7 +372,7 @@ static enum cache_status decide_delete(struct entry *entry, const struct delete_
     return CACHE_OK;
 }
 
-enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req) {
+HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req) {
     struct entry entry;
     enum cache_status status;
     entry_open(&entry, ctx, req->key);

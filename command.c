@@ -134,7 +134,8 @@ static bool decode_key(struct decoder *decoder, struct str *input, struct reques
         }
     }
     struct str keys = {input->at, decoder->checked};
-    request->raw = request->key.name = str_token(&keys);
+    request->key.name = str_token(&keys);
+    request->raw.len = 0; /* the first key's request logs the line */
     *input = str_skip(*input, decoder->checked - keys.len);
     decoder->checked = (uint32_t)keys.len;
     request->command = decoder->key_list;
@@ -272,7 +273,8 @@ static bool decode_arguments(struct session *session, struct str *input, struct 
     return true;
 }
 
-static bool decode_line(struct session *session, struct str *input, struct request *request) {
+OUT_OF_LINE HOT_PATH static bool decode_line(struct session *session, struct str *input,
+                                             struct request *request) {
     struct str line;
     bool complete;
     bool ready = take_line(*input, &line, &complete);
@@ -305,7 +307,7 @@ static bool decode_line(struct session *session, struct str *input, struct reque
     return true;
 }
 
-static bool decode(struct session *session, struct str *input, struct request *request) {
+HOT_PATH static bool decode(struct session *session, struct str *input, struct request *request) {
     return session->decoder.key_list ? decode_key(&session->decoder, input, request)
                                      : decode_line(session, input, request);
 }
@@ -319,7 +321,8 @@ static void refuse_before_login(struct session *session, struct request *request
 }
 
 static void log_request(const struct session *session, const struct request *request) {
-    log_bytes(request->raw, "<%d", session->client);
+    if (request->raw.len > 0)
+        log_bytes(request->raw, "<%d", session->client);
 }
 
 const struct protocol text_protocol = {decode, refuse_before_login, log_request};

@@ -50,7 +50,7 @@ bool parse_exptime(struct str text, int64_t *exptime);
 bool parse_u32(struct str text, uint32_t *number);
 
 /* Appends `line` and CRLF, unless the request said noreply. */
-static inline void answer(struct session *session, const struct request *request,
+ALWAYS_INLINE void answer(struct session *session, const struct request *request,
                           const char *line) {
     if (!request->quiet) {
         session_put(session, str_of(line));

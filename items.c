@@ -45,7 +45,7 @@ static void free_pieces(struct piece *piece, struct chunk_cache *cache) {
 
 static void adopt_pieces(struct item *item) {
     for (struct piece *piece = item_chain(item)->first; piece; piece = piece->next)
-        piece->owner = slabs_ref(item);
+        piece->owner = item;
 }
 
 /* The largest piece that `length` bytes fill, or else the smallest. */
@@ -95,13 +95,13 @@ void item_free(struct item *item, struct chunk_cache *cache) {
     slabs_free(cache, item_class(item), item);
 }
 
-static void write_on(struct value_cursor *to, struct str bytes) {
+ALWAYS_INLINE void write_on(struct value_cursor *to, struct str bytes) {
     while (bytes.len > 0) {
         if (to->run.len == 0)
             item_next(to);
         size_t count = MIN(bytes.len, to->run.len);
         CHECK(to->run.at);
-        memcpy((char *)to->run.at, bytes.at, count);
+        str_copy((char *)to->run.at, (struct str){bytes.at, count});
         to->run = str_skip(to->run, count);
         bytes = str_skip(bytes, count);
     }
@@ -122,7 +122,7 @@ void item_fill(struct item *item, const struct item_spec *spec, struct item_shap
         return;
     }
     if (item->kind != CHUNK_LINKED)
-        memcpy(item->bytes, spec->key.at, spec->key.len);
+        str_copy(item->bytes, spec->key);
     write_on(&to, spec->before);
     for (; kept.run.at; item_next(&kept))
         write_on(&to, kept.run);
@@ -141,8 +141,7 @@ static void set_extra32(struct item *item, enum item_extra extra, uint32_t value
 void item_set_meta(struct item *item, const struct item_meta *meta) {
     item->marks = meta->marks;
     item->expires = (uint32_t)meta->expires;
-    item->serial = meta->serial;
-    item->accessed = meta->accessed;
+    item_set_stamp(item, meta->serial, meta->accessed);
     set_extra32(item, EXTRA_FLAGS, meta->flags);
     set_extra32(item, EXTRA_SERIAL_HIGH, (uint32_t)(meta->serial >> ITEM_SERIAL_BITS));
     set_extra32(item, EXTRA_EXPIRES_HIGH, (uint32_t)(meta->expires >> 32));
@@ -151,7 +150,8 @@ void item_set_meta(struct item *item, const struct item_meta *meta) {
 }
 
 void item_move(const struct item *item, struct item *to) {
-    memcpy(to, item, item_overhead(item) + item->inline_length);
+    str_copy((char *)to,
+             (struct str){(const char *)item, item_overhead(item) + item->inline_length});
     if (to->extras & EXTRA_CHAIN)
         adopt_pieces(to);
 }
@@ -185,8 +185,6 @@ void item_move_piece(struct item *item, const struct piece *piece, struct piece 
 
 struct stripes stripes;
 
-static _Atomic uint32_t flush_epoch;
-
 bool stripes_init(size_t memory_limit) {
     size_t wanted = MAX(MIN(memory_limit / STRIPE_MEMORY_MIN, STRIPES_FOR_THREADS),
                         memory_limit / STRIPE_MEMORY_MAX);
@@ -194,9 +192,9 @@ bool stripes_init(size_t memory_limit) {
         stripes.count *= 2;
     CHECK(stripes.count <= 1U << HASH_STRIPE_BITS);
     stripes.all = aligned_alloc(CACHE_LINE, stripes.count * sizeof *stripes.all);
-    for (uint32_t i = 0; stripes.all && i < stripes.count; i++)
-        stripes.all[i] = (struct stripe){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .rows = 1};
-    flush_epoch = 0;
+    if (stripes.all)
+        memset(stripes.all, 0, stripes.count * sizeof *stripes.all);
+    stripes.flush_epoch = 0;
     return stripes.all != NULL;
 }
 
@@ -205,19 +203,6 @@ void stripes_destroy(void) {
     stripes.all = NULL;
 }
 
-void stripe_lock(struct stripe *stripe) {
-    pthread_mutex_lock(&stripe->lock);
-    uint32_t epoch = flush_epoch;
-    if (unlikely(stripe->flush_epoch != epoch)) {
-        stripe->flush_epoch = epoch;
-        stripe->flushed_serial = stripe->last_serial;
-    }
-}
-
-void stripe_unlock(struct stripe *stripe) {
-    pthread_mutex_unlock(&stripe->lock);
-}
-
 void stripes_flush(void) {
-    flush_epoch++;
+    stripes.flush_epoch++;
 }

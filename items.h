@@ -16,7 +16,7 @@
 #define NEVER 0
 
 #define ITEM_SERIAL_BITS 40
-#define ITEM_ACCESSED_BITS 24
+#define ITEM_ACCESSED_MASK ((1U << (64 - ITEM_SERIAL_BITS)) - 1)
 
 /* What a chunk holds. A draft looks like a free chunk. */
 enum chunk_kind { CHUNK_UNUSED, CHUNK_LINKED, CHUNK_PIECE };
@@ -37,26 +37,31 @@ enum item_mark {
     MARK_BINARY_KEY = 8,
 };
 
+/* Chunks are aligned to two bytes. */
+#pragma pack(push, 2)
+
 struct item {
-    uint64_t kind : 2;
-    uint64_t marks : 4;
-    uint64_t extras : 5;
-    uint64_t inline_length : 13; /* of the part of the value that is in this chunk */
-    uint64_t key_length : 8;
-    uint64_t expires : 32;
-    uint64_t serial : ITEM_SERIAL_BITS;
-    uint64_t accessed : ITEM_ACCESSED_BITS; /* seconds, wrapping after 194 days */
+    uint8_t kind : 2;
+    uint8_t extras : 5;
+    uint8_t key_length;
+    uint16_t inline_length : 12; /* of the part of the value that is in this chunk */
+    uint16_t marks : 4;
+    uint32_t expires;
+    uint64_t
+        stamp; /* the serial, above the second of the last access, which wraps after 194 days */
     char bytes[];
-} __attribute__((packed));
+};
 
 struct piece {
-    uint64_t kind : 2;
-    uint64_t cls : 8;
-    uint64_t length : 18;
-    uint64_t owner : SLAB_REF_BITS;
+    uint8_t kind : 2;
+    uint8_t cls;
+    uint16_t length;
+    struct item *owner;
     struct piece *next;
     char bytes[];
-} __attribute__((packed));
+};
+
+#pragma pack(pop)
 
 struct chain {
     struct piece *first; /* the smaller pieces come first */
@@ -101,8 +106,8 @@ struct value_cursor {
 /* Reading */
 
 ALWAYS_INLINE size_t extras_size(unsigned extras) {
-    return 4 * ((extras & 1) + (extras >> 1 & 1) + (extras >> 2 & 1)) + (extras & EXTRA_OWN_CAS) +
-           (extras & EXTRA_CHAIN);
+    static const uint8_t of_words[8] = {0, 4, 4, 8, 4, 8, 8, 12};
+    return of_words[extras & 7] + (extras & (EXTRA_OWN_CAS | EXTRA_CHAIN));
 }
 
 /* Where an optional field lies, if the item has it. */
@@ -126,7 +131,8 @@ ALWAYS_INLINE struct str item_key(const struct item *item) {
 }
 
 ALWAYS_INLINE uint64_t item_serial(const struct item *item) {
-    return item->serial | (uint64_t)item_extra32(item, EXTRA_SERIAL_HIGH) << ITEM_SERIAL_BITS;
+    return item->stamp >> (64 - ITEM_SERIAL_BITS) | (uint64_t)item_extra32(item, EXTRA_SERIAL_HIGH)
+                                                        << ITEM_SERIAL_BITS;
 }
 
 ALWAYS_INLINE uint64_t item_expires(const struct item *item) {
@@ -165,7 +171,7 @@ ALWAYS_INLINE struct item_meta item_meta(const struct item *item) {
         .serial = item_serial(item),
         .expires = item_expires(item),
         .flags = item_extra32(item, EXTRA_FLAGS),
-        .accessed = item->accessed,
+        .accessed = item->stamp & ITEM_ACCESSED_MASK,
         .marks = item->marks,
     };
     if (item->extras & EXTRA_OWN_CAS)
@@ -185,6 +191,10 @@ ALWAYS_INLINE void item_next(struct value_cursor *cursor) {
 }
 
 /* Writing */
+
+ALWAYS_INLINE void item_set_stamp(struct item *item, uint64_t serial, uint32_t accessed) {
+    item->stamp = serial << (64 - ITEM_SERIAL_BITS) | (accessed & ITEM_ACCESSED_MASK);
+}
 
 struct item_shape item_shape(const struct item_spec *spec);
 bool item_has_shape(const struct item *item, struct item_shape shape);
@@ -217,17 +227,16 @@ void item_move_piece(struct item *item, const struct piece *piece, struct piece 
 
 /* One lock, and what it guards beside its items and their buckets. Hold one stripe at a time. */
 struct stripe {
-    pthread_mutex_t lock;
-    uint32_t rows;           /* how many buckets it has in the table */
+    struct lock lock;
     uint32_t flush_epoch;    /* the last flush that it has noticed */
     uint64_t last_serial;    /* the highest that any of its items has had */
     uint64_t flushed_serial; /* its items up to this serial are flushed */
-} __attribute__((aligned(CACHE_LINE)));
+} __attribute__((aligned(CACHE_LINE / 2)));
 
-/* Fixed by stripes_init(). */
 extern struct stripes {
     struct stripe *all;
     uint32_t count; /* a power of two */
+    _Atomic uint32_t flush_epoch;
 } stripes;
 
 bool stripes_init(size_t memory_limit);
@@ -237,8 +246,18 @@ ALWAYS_INLINE struct stripe *stripe_for(uint64_t hash) {
     return &stripes.all[hash & (stripes.count - 1)];
 }
 
-void stripe_lock(struct stripe *stripe);
-void stripe_unlock(struct stripe *stripe);
+ALWAYS_INLINE void stripe_lock(struct stripe *stripe) {
+    lock_take(&stripe->lock);
+    uint32_t epoch = stripes.flush_epoch;
+    if (unlikely(stripe->flush_epoch != epoch)) {
+        stripe->flush_epoch = epoch;
+        stripe->flushed_serial = stripe->last_serial;
+    }
+}
+
+ALWAYS_INLINE void stripe_unlock(struct stripe *stripe) {
+    lock_release(&stripe->lock);
+}
 
 /* Flushes every item that is stored by now, at once and without a lock: each stripe notes its last
  * serial the next time that it is locked. */

@@ -14,7 +14,7 @@ static bool read_flags(struct session *session, struct request *request, struct 
     if (error)
         answer(session, request, any_error ? any_error : error);
     else if (meta_has(flags, 'b'))
-        request->key = cache_key(request->key.name);
+        cache_hash_key(&request->key);
     return !error;
 }
 

@@ -20,7 +20,7 @@ ALWAYS_INLINE void put_value(struct reply *reply, const struct cache_item *item,
     if (!start)
         return;
     char *at = mempcpy(start, "VALUE ", 6);
-    at = mempcpy(at, item->key.at, item->key.len);
+    at = str_copy(at, item->key);
     *at++ = ' ';
     at = format_u64(at, item->flags);
     *at++ = ' ';
@@ -35,11 +35,11 @@ ALWAYS_INLINE void put_value(struct reply *reply, const struct cache_item *item,
     buf_put(&reply->bytes, STR("\r\n"));
 }
 
-static void put_hit(void *reply, const struct cache_hit *hit) {
+HOT_PATH static void put_hit(void *reply, const struct cache_hit *hit) {
     put_value(reply, &hit->item, false);
 }
 
-static void put_hit_with_cas(void *reply, const struct cache_hit *hit) {
+HOT_PATH static void put_hit_with_cas(void *reply, const struct cache_hit *hit) {
     put_value(reply, &hit->item, true);
 }
 

@@ -6,7 +6,7 @@ static struct iovec run_of_new_bytes(struct reply *reply) {
     return run;
 }
 
-static bool pin_value(struct reply *reply, const struct cache_item *item) {
+OUT_OF_LINE static bool pin_value(struct reply *reply, const struct cache_item *item) {
     /* One run is for the bytes before the value, and one is kept for those after it. */
     if (reply->pin_count == REPLY_PINS_MAX || reply->run_count + 2 >= REPLY_RUNS_MAX)
         return false;

@@ -43,7 +43,7 @@ extern const struct protocol text_protocol, binary_protocol;
 /* The most that a client may send in one request before it has logged in. */
 #define LOGIN_BYTES_MAX 16384
 
-static inline void session_put(struct session *session, struct str bytes) {
+ALWAYS_INLINE void session_put(struct session *session, struct str bytes) {
     buf_put(&session->reply->bytes, bytes);
 }
 

@@ -1,5 +1,6 @@
 #include "slabs.h"
 
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -33,7 +34,7 @@ struct page {
 };
 
 struct slab_class {
-    pthread_mutex_t lock;
+    struct lock lock;
     uint32_t partial; /* list of the pages that have free chunks and are not draining */
     uint32_t per_page;
     uint32_t cache_depth;
@@ -169,7 +170,7 @@ static void unlock_class(struct slab_class *cls) {
     uint64_t bit = (uint64_t)1 << index % 64;
     if (has_spare(cls) != ((load_relaxed(&spare_classes[index / 64]) & bit) != 0))
         spare_classes[index / 64] ^= bit;
-    pthread_mutex_unlock(&cls->lock);
+    lock_release(&cls->lock);
 }
 
 static void push_free(struct page *page, void *chunk) {
@@ -243,7 +244,7 @@ static void return_chunk(struct slab_class *cls, void *chunk) {
 
 static void refill_cache(struct chunk_cache *cache, unsigned index) {
     struct slab_class *cls = &classes[index];
-    pthread_mutex_lock(&cls->lock);
+    lock_take(&cls->lock);
     if (cls->partial != NO_PAGE || add_page(cls)) {
         /* In reverse, so that a fresh page is filled from its start. */
         unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
@@ -256,38 +257,38 @@ static void refill_cache(struct chunk_cache *cache, unsigned index) {
 
 static void trim_cache(struct chunk_cache *cache, unsigned index, unsigned keep) {
     struct slab_class *cls = &classes[index];
-    pthread_mutex_lock(&cls->lock);
+    lock_take(&cls->lock);
     while (cache->counts[index] > keep)
         return_chunk(cls, cache->chunks[index][--cache->counts[index]]);
     unlock_class(cls);
 }
 
-void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
-    pthread_mutex_lock(&cache->lock);
+OUT_OF_LINE void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
+    lock_take(&cache->lock);
     if (cache->counts[cls] == 0)
         refill_cache(cache, cls);
     void *chunk = cache->counts[cls] > 0 ? cache->chunks[cls][--cache->counts[cls]] : NULL;
-    pthread_mutex_unlock(&cache->lock);
+    lock_release(&cache->lock);
     return chunk;
 }
 
-void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk) {
+OUT_OF_LINE void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk) {
     ((struct free_chunk *)chunk)->zero = 0;
-    pthread_mutex_lock(&cache->lock);
+    lock_take(&cache->lock);
     cache->chunks[cls][cache->counts[cls]++] = chunk;
     if (cache->counts[cls] > classes[cls].cache_depth)
         trim_cache(cache, cls, classes[cls].cache_depth / 2);
-    pthread_mutex_unlock(&cache->lock);
+    lock_release(&cache->lock);
 }
 
 static void recall(unsigned first_class, unsigned end_class) {
     for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
-        pthread_mutex_lock(&cache->lock);
+        lock_take(&cache->lock);
         for (unsigned cls = first_class; cls < end_class; cls++) {
             if (cache->counts[cls] > 0)
                 trim_cache(cache, cls, 0);
         }
-        pthread_mutex_unlock(&cache->lock);
+        lock_release(&cache->lock);
     }
 }
 
@@ -299,7 +300,7 @@ void slabs_recall_all(void) {
 
 static bool withdraw_page(unsigned index, struct page_view *view) {
     struct slab_class *cls = &classes[index];
-    pthread_mutex_lock(&cls->lock);
+    lock_take(&cls->lock);
     bool possible = cls->free_count >= cls->per_page;
     if (possible) {
         uint32_t emptiest = cls->partial;
@@ -332,7 +333,7 @@ bool slabs_drain_begin(bool desperate, struct page_view *page) {
 
 void slabs_drain_chunk(const struct page_view *page, void *chunk) {
     struct slab_class *cls = &classes[page->cls];
-    pthread_mutex_lock(&cls->lock);
+    lock_take(&cls->lock);
     return_chunk(cls, chunk);
     unlock_class(cls);
 }
@@ -341,7 +342,7 @@ bool slabs_drain_end(const struct page_view *page) {
     struct slab_class *cls = &classes[page->cls];
     uint32_t number = slabs_page_of(page->start);
     recall(page->cls, page->cls + 1);
-    pthread_mutex_lock(&cls->lock);
+    lock_take(&cls->lock);
     pages[number].draining = false;
     bool emptied = settle_page(cls, number);
     unlock_class(cls);
@@ -352,6 +353,11 @@ bool slabs_drain_end(const struct page_view *page) {
 
 uint32_t slabs_page_count(void) {
     return pool.high_water;
+}
+
+bool slabs_holds(const void *address) {
+    uintptr_t offset = (uintptr_t)address - (uintptr_t)slabs.arena;
+    return offset % 2 == 0 && offset >> slabs.page_shift < pool.high_water;
 }
 
 struct page_view slabs_view(uint32_t page) {
@@ -369,13 +375,13 @@ size_t slabs_pooled_pages(void) {
 
 struct class_usage slabs_usage(unsigned index) {
     struct slab_class *cls = &classes[index];
-    pthread_mutex_lock(&cls->lock);
+    lock_take(&cls->lock);
     struct class_usage usage = {cls->page_count, cls->page_count * cls->per_page, cls->free_count};
-    pthread_mutex_unlock(&cls->lock);
+    lock_release(&cls->lock);
     for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
-        pthread_mutex_lock(&cache->lock);
+        lock_take(&cache->lock);
         usage.free_chunks = MIN(usage.free_chunks + cache->counts[index], usage.chunks);
-        pthread_mutex_unlock(&cache->lock);
+        lock_release(&cache->lock);
     }
     return usage;
 }
@@ -393,8 +399,8 @@ static void choose_classes(void) {
         size = size == slabs.item_chunk_max ? SIZE_MAX : MIN(size + step, slabs.item_chunk_max);
     }
     slabs.first_piece_class = count;
-    for (unsigned i = SLAB_PIECE_CLASSES; i-- > 0;)
-        slabs.chunk_size[count++] = (uint32_t)(slabs.page_size >> i);
+    for (size_t size = slabs.item_chunk_max; size <= slabs.page_size; size *= 2)
+        slabs.chunk_size[count++] = (uint32_t)size;
     slabs.class_count = count;
     CHECK(count <= SLAB_CLASSES_MAX);
 
@@ -440,7 +446,7 @@ bool slabs_init(size_t limit, unsigned threads) {
     while (slabs.page_size < SLAB_PAGE_MAX && slabs.page_size * 2 * PAGES_WANTED <= limit)
         slabs.page_size *= 2;
     slabs.page_shift = (unsigned)__builtin_ctzll(slabs.page_size);
-    slabs.item_chunk_max = slabs.page_size / 8;
+    slabs.item_chunk_max = MIN(slabs.page_size / 8, SLAB_ITEM_CHUNK_MAX);
     if (!reserve_arena(limit) ||
         !region_reserve(&pool.page_table, (slabs.capacity >> slabs.page_shift) * sizeof *pages))
         return false;
@@ -451,7 +457,6 @@ bool slabs_init(size_t limit, unsigned threads) {
     size_t cached_bytes = limit / CACHED_SHARE / threads / slabs.class_count;
     for (unsigned i = 0; i < slabs.class_count; i++) {
         classes[i] = (struct slab_class){
-            .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
             .partial = NO_PAGE,
             .per_page = (uint32_t)(slabs.page_size / slabs.chunk_size[i]),
             .cache_depth = (uint32_t)MIN(cached_bytes / slabs.chunk_size[i], CHUNK_CACHE_DEPTH - 1),
@@ -473,7 +478,6 @@ void slabs_destroy(void) {
 }
 
 void slabs_add_cache(struct chunk_cache *cache) {
-    pthread_mutex_init(&cache->lock, NULL);
     cache->next = all_caches;
     all_caches = cache;
 }

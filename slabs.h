@@ -5,16 +5,14 @@
  * Locks:   chunk cache, then class, then pool. None is held on return. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/util.h"
+#include "base/lock.h"
 
 #define SLAB_PAGE_MAX (64 * KB)
 #define SLAB_CLASSES_MAX 128
-/* The last classes hold the pieces of large values: an eighth of a page, up to a whole one. */
-#define SLAB_PIECE_CLASSES 4
+#define SLAB_ITEM_CHUNK_MAX (4 * KB)
 #define SLAB_REF_BITS 36
 #define CHUNK_CACHE_DEPTH 32
 
@@ -27,17 +25,17 @@ struct slab_geometry {
     size_t page_size;
     size_t item_chunk_max; /* the largest chunk that holds an item */
     unsigned class_count;
-    unsigned first_piece_class;
+    unsigned first_piece_class; /* these hold pieces of large values, and double up to a page */
     uint32_t chunk_size[SLAB_CLASSES_MAX];
     uint8_t group[SLAB_CLASSES_MAX]; /* the size group in which a class is reported */
-    uint8_t class_by_half_size[SLAB_PAGE_MAX / 8 / 2 + 1];
+    uint8_t class_by_half_size[SLAB_ITEM_CHUNK_MAX / 2 + 1];
 };
 
 extern struct slab_geometry slabs;
 
 /* One thread's free chunks. The lock lets a page move take them back; it is rarely contended. */
 struct chunk_cache {
-    pthread_mutex_t lock;
+    struct lock lock;
     struct chunk_cache *next;
     uint8_t counts[SLAB_CLASSES_MAX];
     void *chunks[SLAB_CLASSES_MAX][CHUNK_CACHE_DEPTH];
@@ -104,6 +102,8 @@ bool slabs_release_page(void);
 
 /* Every page below this number can be read. */
 uint32_t slabs_page_count(void);
+/* Whether any pointer at all is an even address within those pages. */
+bool slabs_holds(const void *address);
 struct page_view slabs_view(uint32_t page);
 
 size_t slabs_resident_bytes(void);

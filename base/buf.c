@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-bool buf_resize(struct buf *buf, size_t cap) {
+RARELY_RUN bool buf_resize(struct buf *buf, size_t cap) {
     char *data = realloc(buf->data, cap);
     if (!data) {
         buf->failed = true;

@@ -18,17 +18,17 @@ struct buf {
 bool buf_resize(struct buf *buf, size_t cap);
 
 /* Returns room for `count` more bytes, or NULL. The caller adds what it used to `len`. */
-static inline char *buf_reserve(struct buf *buf, size_t count) {
-    if (unlikely(buf->cap - buf->len < count || !buf->data) &&
+ALWAYS_INLINE char *buf_reserve(struct buf *buf, size_t count) {
+    if (unlikely(buf->cap - buf->len < MAX(count, 1)) &&
         !buf_resize(buf, MAX(MAX(buf->len + count, buf->cap * 2), 64)))
         return NULL;
     return buf->data + buf->len;
 }
 
-static inline void buf_put(struct buf *buf, struct str bytes) {
+ALWAYS_INLINE void buf_put(struct buf *buf, struct str bytes) {
     char *room = bytes.len > 0 ? buf_reserve(buf, bytes.len) : NULL;
     if (likely(room)) {
-        memcpy(room, bytes.at, bytes.len);
+        str_copy(room, bytes);
         buf->len += bytes.len;
     }
 }

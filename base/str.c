@@ -40,7 +40,7 @@ bool str_to_i64(struct str text, int64_t *number) {
     return true;
 }
 
-char *format_u64(char *out, uint64_t number) {
+char *format_large_u64(char *out, uint64_t number) {
     size_t digits = 1;
     for (uint64_t rest = number; rest >= 10; rest /= 10)
         digits++;

@@ -26,8 +26,35 @@ static inline struct str str_skip(struct str text, size_t count) {
     return (struct str){text.at + count, text.len - count};
 }
 
-static inline bool str_eq(struct str a, struct str b) {
-    return a.len == b.len && (a.len == 0 || memcmp(a.at, b.at, a.len) == 0);
+/* Keys and most values are so short that a call to the C library costs more than the work. Up to 32
+ * bytes, these two cover them with a pair of overlapping words or vectors instead. */
+
+ALWAYS_INLINE bool ends_equal(const char *a, const char *b, size_t len, size_t width) {
+    return memcmp(a, b, width) == 0 && memcmp(a + len - width, b + len - width, width) == 0;
+}
+
+ALWAYS_INLINE bool str_eq(struct str a, struct str b) {
+    if (a.len != b.len)
+        return false;
+    if (a.len >= 8 && a.len <= 32)
+        return a.len >= 16 ? ends_equal(a.at, b.at, a.len, 16) : ends_equal(a.at, b.at, a.len, 8);
+    return a.len == 0 || memcmp(a.at, b.at, a.len) == 0;
+}
+
+ALWAYS_INLINE void copy_ends(char *out, struct str bytes, size_t width) {
+    memcpy(out, bytes.at, width);
+    memcpy(out + bytes.len - width, bytes.at + bytes.len - width, width);
+}
+
+/* Returns the end of the copy. */
+ALWAYS_INLINE char *str_copy(char *out, struct str bytes) {
+    if (bytes.len >= 16 && bytes.len <= 32)
+        copy_ends(out, bytes, 16);
+    else if (bytes.len >= 8 && bytes.len < 16)
+        copy_ends(out, bytes, 8);
+    else if (bytes.len > 0)
+        memcpy(out, bytes.at, bytes.len);
+    return out + bytes.len;
 }
 
 static inline bool str_starts_with(struct str text, struct str prefix) {
@@ -91,4 +118,15 @@ bool str_to_u64(struct str text, uint64_t *number);
 bool str_to_i64(struct str text, int64_t *number);
 
 /* Writes up to U64_DIGITS digits, without a NUL, and returns their end. */
-char *format_u64(char *out, uint64_t number);
+char *format_large_u64(char *out, uint64_t number);
+
+ALWAYS_INLINE char *format_u64(char *out, uint64_t number) {
+    if (number >= 1000)
+        return format_large_u64(out, number);
+    if (number >= 100)
+        *out++ = (char)('0' + number / 100);
+    if (number >= 10)
+        *out++ = (char)('0' + number / 10 % 10);
+    *out++ = (char)('0' + number % 10);
+    return out;
+}

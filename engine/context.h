@@ -1,6 +1,8 @@
 /* context.h: what the engine keeps for each thread, so that threads share as little as they can. */
 #pragma once
 
+#include <pthread.h>
+
 #include "assoc.h"
 #include "cache.h"
 #include "engine/policy.h"

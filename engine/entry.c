@@ -67,10 +67,10 @@ void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe,
     entry->stripe = stripe;
     entry->slot = slot;
     entry->item = bucket_item(slot.bucket, slot.index);
-    entry->key = (struct cache_key){item_key(entry->item), hash};
+    entry->key = (struct cache_key){.name = item_key(entry->item), .hash = hash};
 }
 
-static void meet_dead_item(struct entry *entry) {
+RARELY_RUN static void meet_dead_item(struct entry *entry) {
     stat_add(&entry->ctx->stats, get_expired, entry->lookup == LOOKUP_EXPIRED);
     stat_add(&entry->ctx->stats, get_flushed, entry->lookup == LOOKUP_FLUSHED);
     entry_reclaim(entry, false);
@@ -86,7 +86,8 @@ ALWAYS_INLINE void lock_and_find(struct entry *entry) {
 
 void entry_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key) {
     entry->ctx = ctx;
-    entry->key = *key;
+    entry->key.name = key->name;
+    entry->key.hash = key->hash;
     entry->stripe = stripe_for(key->hash);
     entry->shortage = SHORT_OF_NOTHING;
     entry->added = entry->gave_up = false;
@@ -105,7 +106,7 @@ static void drop_draft(struct entry *entry) {
 }
 
 /* Gaps between samples are random, so that no pattern of requests can hide from them. */
-static void sample(struct entry *entry) {
+RARELY_RUN static void sample(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
     ctx->random ^= ctx->random << 13;
     ctx->random ^= ctx->random >> 7;
@@ -124,7 +125,7 @@ void entry_close(struct entry *entry) {
     drop_draft(entry);
     if (entry->added && ctx->until_sizing-- == 0)
         sizing_keep_up(ctx);
-    if (ctx->tally.filled > 0)
+    if (ctx->tally.filled > ctx->tally.worth_reporting)
         policy_advance(&ctx->tally);
 }
 
@@ -136,14 +137,14 @@ void entry_note_demand(struct entry *entry) {
 
 /* A Lamport clock: unique because each thread has its own residue, and rising for any one key
  * because it passes the stripe's last. No counter is shared by all threads. */
-struct item_meta entry_new_meta(struct entry *entry) {
+uint64_t entry_new_serial(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
     uint64_t last = entry->stripe->last_serial;
     if (ctx->next_serial <= last)
         ctx->next_serial += roundup(last + 1 - ctx->next_serial, ctx->serial_step);
     uint64_t serial = ctx->next_serial;
     ctx->next_serial += ctx->serial_step;
-    return (struct item_meta){.serial = serial, .accessed = ctx->now_seconds};
+    return serial;
 }
 
 static void apply_meta(struct entry *entry, const struct item_meta *meta) {
@@ -233,7 +234,7 @@ bool entry_update(struct entry *entry, const struct item_meta *meta) {
     return true;
 }
 
-static bool prepare_draft(struct entry *entry) {
+OUT_OF_LINE static bool prepare_draft(struct entry *entry) {
     drop_draft(entry);
     entry->draft = evict_for_item(entry->ctx, entry->wanted_shape);
     entry->draft_filled =
@@ -259,7 +260,7 @@ bool entry_retry(struct entry *entry) {
 
 void cache_value_copy(const struct cache_item *item, char *out) {
     for (struct value_cursor value = item_value(item->stored); value.run.at; item_next(&value))
-        out = mempcpy(out, value.run.at, value.run.len);
+        out = str_copy(out, value.run);
 }
 
 size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room) {

@@ -44,8 +44,8 @@ void entry_close(struct entry *entry);
 void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe, struct slot slot,
               uint64_t hash);
 
-/* The fields of a changed item: a new serial, used now, and nothing else. */
-struct item_meta entry_new_meta(struct entry *entry);
+/* For an item that changes. */
+uint64_t entry_new_serial(struct entry *entry);
 
 /* Makes `spec` the key's item. False if there is no room. */
 bool entry_write(struct entry *entry, const struct item_spec *spec);

@@ -27,7 +27,7 @@ void cache_observe(cache_observer *observer, unsigned kinds) {
     pthread_mutex_unlock(&lock);
 }
 
-void events_send(struct cache_ctx *ctx, struct cache_event *event) {
+RARELY_RUN void events_send(struct cache_ctx *ctx, struct cache_event *event) {
     event->client = ctx->client;
     for (size_t i = 0; i < OBSERVERS_MAX; i++) {
         if (observers[i].kinds & event->kind)
@@ -35,7 +35,8 @@ void events_send(struct cache_ctx *ctx, struct cache_event *event) {
     }
 }
 
-void events_send_about(struct cache_ctx *ctx, const struct item *item, struct cache_event event) {
+RARELY_RUN void events_send_about(struct cache_ctx *ctx, const struct item *item,
+                                  struct cache_event event) {
     struct cache_item described;
     if (item) {
         describe_item(ctx, item, &described);

@@ -40,7 +40,7 @@ uint64_t expiry_from_wall_ms(int64_t wall_ms) {
     return howmany((uint64_t)(wall_ms - wall_offset_ms() + 2), TICK_MS);
 }
 
-static void note_mistaken_ttl(struct cache_ctx *ctx, int64_t exptime) {
+RARELY_RUN static void note_mistaken_ttl(struct cache_ctx *ctx, int64_t exptime) {
     static struct log_limit limit;
     stat_inc(&ctx->stats, ttl_in_1970);
     if (log_allowed(&limit))

@@ -20,6 +20,6 @@ void expiry_schedule_flush(uint64_t tick);
 static inline uint32_t seconds_since(const struct cache_ctx *ctx, uint32_t accessed) {
     /* Another thread's clock may be a little ahead of ours. */
     const uint32_t slack = 16;
-    uint32_t idle = (ctx->now_seconds + slack - accessed) % (1U << ITEM_ACCESSED_BITS);
+    uint32_t idle = (ctx->now_seconds + slack - accessed) & ITEM_ACCESSED_MASK;
     return MAX(idle, slack) - slack;
 }

@@ -1,6 +1,7 @@
 #include "engine/policy.h"
 
 #include <math.h>
+#include <pthread.h>
 
 #include "assoc.h"
 #include "base/settings.h"
@@ -218,10 +219,10 @@ static void rank_all(void) {
     }
 }
 
-void policy_advance(struct policy_tally *tally) {
+OUT_OF_LINE void policy_advance(struct policy_tally *tally) {
     size_t beat_bytes = (size_t)settings.maxbytes / BEATS_PER_TURNOVER;
-    if (tally->filled < MIN(beat_bytes / REPORTS_PER_BEAT, REPORT_BYTES_MAX) ||
-        pthread_mutex_trylock(&lock) != 0)
+    tally->worth_reporting = MIN(beat_bytes / REPORTS_PER_BEAT, REPORT_BYTES_MAX);
+    if (pthread_mutex_trylock(&lock) != 0)
         return;
     size_t table_size = assoc_rows() * table.pitch;
     double per_beat = (double)MAX(CENSUS_BUCKETS, table_size / CENSUS_BEATS);

@@ -25,6 +25,7 @@ _Static_assert(POLICY_KINDS *POLICY_STAMPS == UINT16_MAX + 1, "a standing fills 
 struct policy_tally {
     _Atomic uint32_t hits[POLICY_KINDS][POLICY_AGES];
     size_t filled; /* bytes that the policy's clock has not been told of */
+    size_t worth_reporting;
     struct policy_tally *next;
 };
 
@@ -68,6 +69,6 @@ uint16_t standing_of(size_t size, unsigned uses, unsigned age);
 /* Counts a hit, on an item or a ghost, and renews its standing. Under the stripe's lock. */
 void policy_hit(struct policy_tally *tally, uint16_t *standing);
 
-/* Moves the clock on by what the thread has `filled`, once that is enough to matter. With no stripe
- * locked. */
+/* Moves the clock on by what the thread has `filled`, once that is `worth_reporting`. With no
+ * stripe locked. */
 void policy_advance(struct policy_tally *tally);

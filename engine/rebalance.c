@@ -37,8 +37,9 @@ UNLOCKED_HINT static void suspect_all(struct drain *drain) {
         if (piece->kind == CHUNK_LINKED) {
             scan_suspect(&drain->scan, chunk, chunk);
         } else if (piece->kind == CHUNK_PIECE) {
-            const struct item *owner = slabs_chunk(piece->owner);
-            if (slabs_page_of(owner) < slabs_page_count())
+            /* Read once: the chunk may be freed and filled with a client's bytes meanwhile. */
+            const struct item *owner = ((const volatile struct piece *)piece)->owner;
+            if (slabs_holds(owner))
                 scan_suspect(&drain->scan, chunk, owner);
         }
     }

@@ -32,7 +32,7 @@ static struct {
 } sizing;
 
 static size_t overhead(uint32_t rows) {
-    return assoc_bytes(rows) + stripes.count * sizeof(struct stripe);
+    return assoc_bytes(rows) + stripes.count * (sizeof(struct stripe) + sizeof *table.rows);
 }
 
 static void set_aside(void) {
@@ -117,7 +117,8 @@ static void grow_if_there_is_room(void) {
 
 static bool rebuild(struct stripe *stripe) {
     stripe_lock(stripe);
-    bool done = stripe->rows == sizing.target_rows || assoc_rebuild(stripe, sizing.target_rows);
+    bool done =
+        assoc_rows_of(stripe) == sizing.target_rows || assoc_rebuild(stripe, sizing.target_rows);
     stripe_unlock(stripe);
     return done;
 }
@@ -176,7 +177,7 @@ bool sizing_step(struct cache_ctx *ctx) {
     return give_back_pages(ctx) || resized;
 }
 
-void sizing_keep_up(struct cache_ctx *ctx) {
+RARELY_RUN void sizing_keep_up(struct cache_ctx *ctx) {
     sizing_step(ctx);
     ctx->until_sizing = sizing.busy ? KEYS_PER_STEP : MAX(KEYS_PER_STEP, sizing.keys_per_plan);
 }
@@ -203,7 +204,7 @@ static bool grow_stripe(struct cache_ctx *ctx, uint64_t hash) {
     return has_room(hash);
 }
 
-bool sizing_relieve(struct cache_ctx *ctx, uint64_t hash) {
+RARELY_RUN bool sizing_relieve(struct cache_ctx *ctx, uint64_t hash) {
     return grow_stripe(ctx, hash) || (give_back_pages(ctx) && grow_stripe(ctx, hash)) ||
            evict_neighbour(ctx, hash);
 }

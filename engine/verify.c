@@ -10,7 +10,7 @@ static const char *verify_pieces(const struct item *item, struct census *census)
     const struct chain *chain = item_chain(item);
     uint64_t length = item->inline_length;
     for (const struct piece *piece = chain->first; piece; piece = piece->next) {
-        if (piece->kind != CHUNK_PIECE || piece->owner != slabs_ref(item))
+        if (piece->kind != CHUNK_PIECE || piece->owner != item)
             return "a piece does not name its owner";
         if (slabs_view(slabs_page_of(piece)).cls != piece->cls)
             return "a piece lies on a page of another class";
@@ -41,7 +41,7 @@ static const char *verify_item(const struct stripe *stripe, const struct item *i
 }
 
 static const char *verify_stripe(const struct stripe *stripe, struct census *census) {
-    if (stripe->rows > assoc_rows())
+    if (assoc_rows_of(stripe) > assoc_rows())
         return "a stripe has rows that the table has not";
     for (uint32_t row = 0; row < assoc_rows(); row++) {
         const struct bucket *bucket = assoc_bucket(stripe, row);

@@ -5,7 +5,7 @@
 #define POSITIONS ((uint64_t)UINT32_MAX + 1)
 
 static void prefetch_row(const struct stripe *stripe, uint32_t row) {
-    const struct bucket *bucket = assoc_bucket(stripe, row % stripe->rows);
+    const struct bucket *bucket = assoc_bucket(stripe, row % assoc_rows_of(stripe));
     FOR_EACH_SLOT (index, bucket_items(bucket)) {
         __builtin_prefetch(bucket_item(bucket, index));
         __builtin_prefetch(bucket_item(bucket, index)->bytes + CACHE_LINE / 2);
@@ -22,7 +22,7 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
     struct stripe *stripe = &stripes.all[cursor->stripe];
     stripe_lock(stripe);
     uint64_t from = cursor->position;
-    uint64_t to = MIN(from + POSITIONS * SLICE_ROWS / stripe->rows + 1, POSITIONS);
+    uint64_t to = MIN(from + POSITIONS * SLICE_ROWS / assoc_rows_of(stripe) + 1, POSITIONS);
     uint32_t row = assoc_row(stripe, (uint32_t)from);
     uint32_t home_rows = assoc_row(stripe, (uint32_t)(to - 1)) - row + 1;
     for (uint32_t i = 0; i < home_rows; i++)
@@ -33,7 +33,7 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
     for (bool more = true; more; row = assoc_next_row(stripe, row)) {
         struct bucket *bucket = assoc_bucket(stripe, row);
         prefetch_row(stripe, row + ROWS_AHEAD);
-        more = (++rows_read < home_rows || overflows(bucket)) && rows_read < stripe->rows;
+        more = (++rows_read < home_rows || overflows(bucket)) && rows_read < assoc_rows_of(stripe);
         FOR_EACH_SLOT (index, bucket_items(bucket)) {
             uint64_t hash = hash_key(item_key(bucket_item(bucket, index)));
             if (hash_position(hash) >= from && hash_position(hash) < to) {

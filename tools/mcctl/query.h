@@ -12,10 +12,10 @@
     X(uptime)                                                                                      \
     X(curr_items)                                                                                  \
     X(bytes)                                                                                       \
-    X(limit_maxbytes) X(evictions) X(curr_connections) X(cmd_get) X(cmd_set) X(cmd_touch)          \
-        X(cmd_flush) X(get_hits) X(get_misses) X(delete_hits) X(delete_misses) X(incr_hits)        \
-            X(incr_misses) X(decr_hits) X(decr_misses) X(log_worker_dropped)                       \
-                X(log_watcher_skipped)
+    X(limit_maxbytes)                                                                              \
+    X(evictions) X(curr_connections) X(cmd_get) X(cmd_set) X(cmd_touch) X(cmd_flush) X(get_hits)   \
+        X(get_misses) X(delete_hits) X(delete_misses) X(incr_hits) X(incr_misses) X(decr_hits)     \
+            X(decr_misses) X(log_worker_dropped) X(log_watcher_skipped)
 
 struct server_stats {
 #define X(name) uint64_t name;
