@@ -10,6 +10,7 @@ AM_SILENT_RULES([yes])
 AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB
+AC_PROG_SED
 PKG_PROG_PKG_CONFIG
 
 QS_ADD_FLAGS([EXTRA_CFLAGS], [-fPIE -fstack-protector-strong -fstack-clash-protection])

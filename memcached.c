@@ -15,6 +15,7 @@
 #include "net/http.h"
 #include "net/tls.h"
 #include "service/process.h"
+#include "service/systemd.h"
 #include "thread.h"
 
 static const int handled_signals[] = {SIGINT, SIGTERM, SIGUSR1, SIGHUP};
@@ -22,6 +23,8 @@ static const int handled_signals[] = {SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 static struct event_base *base;
 static struct event *signal_events[COUNT_OF(handled_signals)];
 static struct cache_ctx *main_ctx;
+static bool socket_activated;
+static bool loaded;
 static bool saved = true;
 
 static void on_signal(int number, short what, void *context) {
@@ -32,8 +35,10 @@ static void on_signal(int number, short what, void *context) {
         event_base_loopbreak(base);
 }
 
+/* From here on a signal waits for the event loop, so it interrupts neither loading nor saving. */
 static bool start_events(void) {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     base = event_base_new();
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
         signal_events[i] = base ? evsignal_new(base, handled_signals[i], on_signal, NULL) : NULL;
@@ -50,6 +55,13 @@ static void stop_events(void) {
         event_base_free(base);
 }
 
+static bool start_listening(void) {
+    if (!systemd_adopt_sockets())
+        return false;
+    socket_activated = listeners != NULL;
+    return socket_activated || listen_open();
+}
+
 static bool open_cache(void) {
     if (!cache_open(threads_count() + 1))
         return log_failure("cannot reserve %" PRId64 " MB for the cache: %m",
@@ -62,8 +74,6 @@ static void close_cache(void) {
     if (main_ctx)
         cache_close();
 }
-
-static bool loaded;
 
 static bool load_cache(void) {
     loaded = settings.memory_file && cache_load(main_ctx, settings.memory_file);
@@ -87,7 +97,7 @@ static bool log_start(void) {
     struct buf line = {0};
     for (const struct listener *listener = listeners; listener; listener = listener->next)
         buf_printf(&line, " %s", listener->name.data);
-    bool by_default = !settings.inter && !settings.domain_socket;
+    bool by_default = !socket_activated && !settings.inter && !settings.domain_socket;
     log_line(PACKAGE_STRING " listens on%s with %" PRId64 " MB and %" PRId64 " threads%s",
              listeners ? buf_str(&line).at : " nothing", settings.maxbytes >> 20,
              settings.num_threads,
@@ -102,20 +112,23 @@ static const struct module {
     void (*stop)(void);
 } modules[] = {
     {process_detach, NULL},
+    {start_events, stop_events},
+    {NULL, process_withdraw}, /* the pid file stays until a successor can start */
     {process_set_limits, NULL},
     {process_drop_root, NULL},
-    {start_events, stop_events},
     {auth_start, auth_stop},
     {tls_start, tls_stop},
-    {listen_open, listen_close},
+    {start_listening, listen_close},
     {open_cache, close_cache},
     {admin_start, admin_stop},
     {start_metrics, http_stop},
     {load_cache, save_cache},
     {threads_start, threads_stop},
     {start_accepting, accept_stop},
+    {process_redirect_log, NULL},
     {log_start, NULL},
-    {process_announce, process_withdraw},
+    {process_announce, NULL},
+    {systemd_ready, systemd_stopping},
 };
 
 static void list_connections(connection_visitor *visit, void *context) {
@@ -141,8 +154,8 @@ static int serve(void) {
     };
     size_t started = 0;
     bool well = true;
-    while (well && started < COUNT_OF(modules))
-        well = modules[started++].start();
+    for (; well && started < COUNT_OF(modules); started++)
+        well = !modules[started].start || modules[started].start();
     well = well && event_base_dispatch(base) == 0;
     while (started-- > 0) {
         if (modules[started].stop)

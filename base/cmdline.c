@@ -1,7 +1,9 @@
 #include "base/cmdline.h"
 
 #include <getopt.h>
+#include <stdlib.h>
 
+#include "base/config_file.h"
 #include "base/help.h"
 #include "base/options.h"
 
@@ -9,13 +11,20 @@
 #define LONG_FLAG_BASE 256
 #define OPTIONS_MAX 128
 
+enum source { NOT_GIVEN, FROM_FILE, FROM_COMMAND_LINE };
+
 struct parse {
     struct buf *message;
-    bool given[OPTIONS_MAX];
+    enum source reading;
+    enum source given[OPTIONS_MAX];
 };
 
-static bool was_given(const struct parse *parse, const void *field) {
+static enum source source_of(const struct parse *parse, const void *field) {
     return parse->given[option_of(field) - options];
+}
+
+static bool was_given(const struct parse *parse, const void *field) {
+    return source_of(parse, field) != NOT_GIVEN;
 }
 
 static bool refuse(struct parse *parse, const char *reason) {
@@ -39,7 +48,10 @@ static bool apply_extended(struct parse *parse, struct str list);
 /* `on` is what a BOOL becomes. */
 static bool apply(struct parse *parse, const struct option_info *option, struct str value,
                   bool on) {
-    parse->given[option - options] = true;
+    /* The command line replaces what the file said, even where uses add up. */
+    if (parse->given[option - options] != parse->reading)
+        option_reset(option);
+    parse->given[option - options] = parse->reading;
     if (option->missing)
         return refuse(parse, "not supported by this build");
     switch (option->kind) {
@@ -119,6 +131,11 @@ static const struct option_info *option_for(int code) {
     return NULL;
 }
 
+static bool is_for_command_line(const struct option_info *option) {
+    return option->kind == OPTION_HELP || option->kind == OPTION_VERSION ||
+           option->kind == OPTION_LICENSE || option->field == &settings.config_file;
+}
+
 static enum cmdline_result read_flags(struct parse *parse, int argc, char **argv) {
     char flags[2 * OPTIONS_MAX + 2] = "";
     struct option long_flags[OPTIONS_MAX + 1] = {0};
@@ -134,6 +151,11 @@ static enum cmdline_result read_flags(struct parse *parse, int argc, char **argv
             refuse(parse, code == ':' ? "needs a value" : "unknown option; -h lists them");
             return CMDLINE_ERROR;
         }
+        if (parse->reading == FROM_FILE && is_for_command_line(option)) {
+            help_flag_names(option, parse->message);
+            refuse(parse, ": only for the command line");
+            return CMDLINE_ERROR;
+        }
         if (help_print(option->kind, parse->message))
             return CMDLINE_PRINT;
         if (!apply_flag(parse, option, option->value ? optarg : ""))
@@ -143,6 +165,35 @@ static enum cmdline_result read_flags(struct parse *parse, int argc, char **argv
         return CMDLINE_RUN;
     buf_printf(parse->message, "%s: not an option; -h lists them", argv[optind]);
     return CMDLINE_ERROR;
+}
+
+static bool read_config_line(void *context, int argc, char **argv) {
+    struct parse *parse = context;
+    if (!str_is(str_of(argv[1]), "logfile"))
+        return read_flags(parse, argc, argv) == CMDLINE_RUN;
+    return argc == 3 ? apply(parse, option_of(&settings.log_file), str_of(argv[2]), true)
+                     : refuse(parse, "logfile: expected one path");
+}
+
+/* Starts again, now that the file is known: first the file, then the command line over it. */
+static bool read_with_config(struct parse *parse, int argc, char **argv) {
+    char *path = settings.config_file;
+    settings.config_file = NULL;
+    options_reset();
+    *parse = (struct parse){.message = parse->message, .reading = FROM_FILE};
+    bool read = config_read(path, read_config_line, parse, parse->message);
+    free(path);
+    /* As with Debian's own scripts, whoever starts the daemon decides whether it detaches. */
+    settings.daemonize = false;
+    parse->reading = FROM_COMMAND_LINE;
+    if (!read || read_flags(parse, argc, argv) != CMDLINE_RUN)
+        return false;
+    bool wants_network = source_of(parse, &settings.inter) == FROM_COMMAND_LINE ||
+                         source_of(parse, &settings.tcpport) == FROM_COMMAND_LINE;
+    if (wants_network && settings.tcpport != 0 &&
+        source_of(parse, &settings.domain_socket) == FROM_FILE)
+        option_reset(option_of(&settings.domain_socket));
+    return true;
 }
 
 /* What options imply for one another, and the combinations that cannot work. */
@@ -174,8 +225,10 @@ static bool reconcile(struct parse *parse) {
 
 enum cmdline_result cmdline_parse(int argc, char **argv, struct buf *message) {
     CHECK(option_count <= OPTIONS_MAX);
-    struct parse parse = {.message = message};
+    struct parse parse = {.message = message, .reading = FROM_COMMAND_LINE};
     options_reset();
     enum cmdline_result result = read_flags(&parse, argc, argv);
+    if (result == CMDLINE_RUN && settings.config_file && !read_with_config(&parse, argc, argv))
+        return CMDLINE_ERROR;
     return result == CMDLINE_RUN && !reconcile(&parse) ? CMDLINE_ERROR : result;
 }

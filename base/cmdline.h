@@ -1,4 +1,4 @@
-/* cmdline.h: reads a command line into `settings`. */
+/* cmdline.h: reads a command line, and the configuration file that it names, into `settings`. */
 #pragma once
 
 #include "base/buf.h"

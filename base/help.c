@@ -10,6 +10,19 @@ void help_flag_names(const struct option_info *option, struct buf *out) {
         buf_printf(out, "--%s", option->long_flag);
 }
 
+bool help_has_name(const struct option_info *option, bool as_flag) {
+    return as_flag ? option->flag || option->long_flag : option->extended != NULL;
+}
+
+void help_usage(const struct option_info *option, bool as_flag, struct buf *out) {
+    if (as_flag)
+        help_flag_names(option, out);
+    else
+        buf_put(out, str_of(option->extended));
+    if (option->value)
+        buf_printf(out, "%c%s", as_flag && !option->long_flag ? ' ' : '=', option->value);
+}
+
 /* Appends words from column `indent` on, to the line that begins at `*line_start`. */
 static void put_wrapped(struct buf *out, size_t *line_start, size_t indent, struct str text) {
     for (struct str word; (word = str_token(&text)).len > 0;) {
@@ -26,12 +39,7 @@ static void put_wrapped(struct buf *out, size_t *line_start, size_t indent, stru
 static void put_option(const struct option_info *option, bool as_flag, struct buf *out) {
     size_t line_start = out->len;
     buf_put(out, STR("  "));
-    if (as_flag)
-        help_flag_names(option, out);
-    else
-        buf_put(out, str_of(option->extended));
-    if (option->value)
-        buf_printf(out, "%c%s", as_flag && !option->long_flag ? ' ' : '=', option->value);
+    help_usage(option, as_flag, out);
     put_wrapped(out, &line_start, HELP_COLUMN, str_of(option->help));
     if (option->value && option->initial) {
         put_wrapped(out, &line_start, HELP_COLUMN, STR("Default:"));
@@ -44,7 +52,7 @@ static void put_options(bool as_flags, struct buf *out) {
     FOR_EACH_OPTION (option) {
         /* Scripts search the help for a feature's name, so only what works is listed. */
         bool works = option->kind < OPTION_IGNORED && !option->missing;
-        if (works && (as_flags ? option->flag || option->long_flag : option->extended != NULL))
+        if (works && help_has_name(option, as_flags))
             put_option(option, as_flags, out);
     }
 }

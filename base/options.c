@@ -154,19 +154,20 @@ bool option_set(const struct option_info *option, struct str text, struct buf *w
     return true;
 }
 
-void options_reset(void) {
-    FOR_EACH_OPTION (option) {
-        int64_t value = 0;
-        if (!option->name)
-            continue;
-        if (holds_text(option)) {
-            free(*(char **)option->field);
-            *(char **)option->field = NULL;
-        } else {
-            CHECK(!option->initial || parse_number(option, str_of(option->initial), &value));
-            *(setting_number *)option->field = value;
-        }
+void option_reset(const struct option_info *option) {
+    int64_t value = 0;
+    if (holds_text(option)) {
+        free(*(char **)option->field);
+        *(char **)option->field = NULL;
+    } else if (option->field) {
+        CHECK(!option->initial || parse_number(option, str_of(option->initial), &value));
+        *(setting_number *)option->field = value;
     }
+}
+
+void options_reset(void) {
+    FOR_EACH_OPTION (option)
+        option_reset(option);
 }
 
 const struct option_info *option_of(const void *field) {

@@ -47,7 +47,8 @@ extern const size_t option_count;
     for (const struct option_info *(option) = options; (option) < options + option_count;          \
          (option)++)
 
-/* Gives every setting its initial value. */
+/* Give one setting, or every one, its initial value. */
+void option_reset(const struct option_info *option);
 void options_reset(void);
 
 /* The row of a field of `settings`. */

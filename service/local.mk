@@ -1,6 +1,71 @@
-# The daemon as a system service.
-memcached_SOURCES += service/process.c service/process.h
-libengine_a_SOURCES += engine/restart.c
+# The daemon as a system service: its options, warm restart, and what is installed and distributed.
+memcached_SOURCES += service/process.c service/process.h service/systemd.h
+if HAVE_SYSTEMD
+memcached_SOURCES += service/systemd.c
+service_type = notify
+else
+service_type = exec
+endif
+libengine_a_SOURCES += \
+	engine/restart_file.c engine/restart_file.h engine/restart_format.h engine/restart_load.c \
+	engine/restart_save.c engine/restart_stream.c engine/restart_stream.h
 libbase_a_SOURCES += \
-	base/cmdline.c base/cmdline.h base/help.c base/help.h base/options.c base/options.h \
-	base/settings.def base/settings.h
+	base/cmdline.c base/cmdline.h base/config_file.c base/config_file.h base/help.c base/help.h \
+	base/options.c base/options.h base/settings.def base/settings.h
+
+# The option table as a man page, and as doc/options.md, which is kept in the repository.
+noinst_PROGRAMS += tools/options-doc
+tools_options_doc_SOURCES = tools/options_doc.c
+tools_options_doc_LDADD = libbase.a
+nodist_man_MANS = memcached.1
+CLEANFILES += memcached.1
+
+memcached.1: tools/options-doc$(EXEEXT)
+	$(AM_V_GEN)tools/options-doc man >$@.tmp && mv $@.tmp $@
+
+.PHONY: options-doc
+options-doc: tools/options-doc$(EXEEXT)
+	tools/options-doc markdown >$(srcdir)/doc/options.md
+
+systemdunitdir = $(prefix)/lib/systemd/system
+sysusersdir = $(prefix)/lib/sysusers.d
+dist_systemdunit_DATA = service/memcached.socket
+dist_pkgdata_DATA = service/memcached.conf.default
+installed_config = $(DESTDIR)$(sysconfdir)/memcached.conf
+installed_unit = $(DESTDIR)$(systemdunitdir)/memcached.service
+
+# The unit is written now, when its paths are final. A configuration that exists is never replaced.
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(systemdunitdir)' '$(DESTDIR)$(sysusersdir)' \
+		'$(DESTDIR)$(sysconfdir)' '$(DESTDIR)$(docdir)'
+	$(SED) -e 's|[@]bindir@|$(bindir)|' -e 's|[@]sysconfdir@|$(sysconfdir)|' \
+		-e 's|[@]service_type@|$(service_type)|' \
+		$(srcdir)/service/memcached.service.in >'$(installed_unit)'
+	chmod 644 '$(installed_unit)'
+	$(INSTALL_DATA) $(srcdir)/service/quickslab.sysusers '$(DESTDIR)$(sysusersdir)/quickslab.conf'
+	$(INSTALL_DATA) $(srcdir)/doc/*.md '$(DESTDIR)$(docdir)'
+	test -e '$(installed_config)' || \
+		$(INSTALL_DATA) $(srcdir)/service/memcached.conf.default '$(installed_config)'
+
+uninstall-local:
+	rm -f '$(installed_unit)' '$(DESTDIR)$(sysusersdir)/quickslab.conf'
+	for page in $(srcdir)/doc/*.md; do rm -f '$(DESTDIR)$(docdir)'/"$${page##*/}"; done
+	if cmp -s $(srcdir)/service/memcached.conf.default '$(installed_config)'; then \
+		rm '$(installed_config)'; fi
+
+EXTRA_DIST += service/memcached.service.in service/quickslab.sysusers \
+	.clang-format .clang-tidy .flake8 .gitignore mypy.ini pytest.ini
+
+# These go into the tarball whole, but for what a build in the source folder leaves in them.
+whole_folders = bench debian doc scripts t
+leftovers = -name '.*' -o -name __pycache__ -o -name '*.o' -o -name '*.log' -o -name '*.trs' \
+	-o -name '*~' -o -name '*.debhelper' -o -name '*.substvars' -o -name 'debhelper-*' \
+	-o -path debian/files -o -path debian/quickslab -o -path debian/build \
+	$(patsubst %,-o -path %,$(check_PROGRAMS) $(noinst_PROGRAMS) $(EXTRA_PROGRAMS)) \
+	-o -path bench/cache -o -path bench/results.json -o -path 'bench/tls.*'
+
+dist-hook:
+	chmod -R u+w '$(distdir)'
+	to=$$(cd '$(distdir)' && pwd) && cd $(srcdir) && \
+		find *.md $(whole_folders) \( $(leftovers) \) -prune -o -type f -print0 | \
+		xargs -0 cp --parents --preserve=mode,timestamps --target-directory="$$to"

@@ -19,7 +19,10 @@
 #define FDS_PER_WORKER 6
 #define FDS_RESERVED 64
 
+#define LOG_MODE 0640
+
 static int parent_pipe = -1;
+static int log_file = -1;
 static bool wrote_pid_file;
 
 static bool raise_file_limit(void) {
@@ -30,8 +33,7 @@ static bool raise_file_limit(void) {
     if (limit.rlim_cur >= needed ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, MAX(needed, limit.rlim_max)}) == 0)
         return true;
-    /* Stock counts its own descriptors within -c, so a limit of just that has always been enough.
-     */
+    /* Stock counts its own descriptors within -c, so a limit of just that must do. */
     if (limit.rlim_max >= (rlim_t)settings.maxconns &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
         return true;
@@ -82,6 +84,11 @@ bool process_detach(void) {
     int ends[2];
     if (!settings.daemonize)
         return true;
+    if (settings.log_file) {
+        log_file = open(settings.log_file, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, LOG_MODE);
+        if (log_file < 0)
+            return log_failure("logfile %s: %m", settings.log_file);
+    }
     pid_t child = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
     if (child < 0)
         return log_failure("-d: %m");
@@ -96,11 +103,23 @@ bool process_detach(void) {
     return true;
 }
 
+bool process_redirect_log(void) {
+    if (log_file >= 0) {
+        dup2(log_file, STDERR_FILENO);
+        close(log_file);
+    }
+    return true;
+}
+
 /* By renaming, so that a reader sees all of it or nothing. */
 static bool write_file(const char *path, const struct buf *content) {
     struct buf draft = {0};
     buf_printf(&draft, "%s.lck", path);
-    FILE *file = draft.failed || content->failed ? NULL : fopen(draft.data, "we");
+    FILE *file = NULL;
+    if (!draft.failed && !content->failed) {
+        unlink(draft.data); /* in a shared folder it may be a link, which "x" will not follow */
+        file = fopen(draft.data, "wxe");
+    }
     bool written = file && fwrite(buf_str(content).at, 1, content->len, file) == content->len;
     written = file && fclose(file) == 0 && written && rename(draft.data, path) == 0;
     if (!written)
@@ -127,7 +146,7 @@ static void release_parent(void) {
     int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
-    if (settings.verbosity == 0)
+    if (settings.verbosity == 0 && !settings.log_file)
         dup2(null, STDERR_FILENO);
     close(null);
     if (write(parent_pipe, "", 1) != 1)

@@ -14,6 +14,10 @@ bool process_drop_root(void);
  * a failure, after its message, if starting fails. */
 bool process_detach(void);
 
+/* Under -d, sends the log from now on to the configuration's logfile, which process_detach() opened
+ * with root's rights. */
+bool process_redirect_log(void);
+
 /* Tells whoever waits that we serve: the pid file, the port file and the parent. */
 bool process_announce(void);
 void process_withdraw(void);

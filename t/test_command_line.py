@@ -8,8 +8,8 @@ import stat
 
 import pytest
 
-from harness import (HOST, IS_ROOT, KB, MB, MEMCACHED, Client, Op, accepts, free_port, packet, run,
-                     wait_until)
+from harness import (HOST, IS_ROOT, KB, MB, MEMCACHED, ROOT, Client, Op, accepts, free_port, packet,
+                     run, wait_until)
 
 
 def has_ipv6():
@@ -64,6 +64,11 @@ def test_help_lists_only_features_that_exist(flag):
     for word in "--port", "--memory-limit", "unix-socket", "enable-ssl", "sasl", "idle_timeout":
         assert word in shown
     assert "ext_path" not in shown and "proxy_config" not in shown
+
+
+def test_the_page_of_options_is_current():
+    page = run(MEMCACHED.parent / "tools/options-doc", "markdown").stdout
+    assert (ROOT / "doc/options.md").read_text() == page, "run `make options-doc`"
 
 
 @pytest.mark.parametrize("flag", ["-i", "--license"])
@@ -129,7 +134,7 @@ def test_flag_shows_in_the_settings(start, spellings, name, value):
     "-o temporary_ttl=30,tail_repair_time=60,lru_crawler_sleep=200,lru_crawler_tocrawl=10",
     "-o no_lru_maintainer,read_buf_mem_limit=10,resp_obj_mem_limit=10,worker_logbuf_size=128",
     "-o inline_ascii_resp,no_inline_ascii_resp,sock_cookie_id=0,watcher_logbuf_size=512",
-    "-o no_drop_privileges", "-o drop_privileges",
+    "-o no_drop_privileges,ssl_wbuf_size=16",
 ])
 def test_flags_are_accepted(start, flags):
     assert_serves(start(*flags.split()).connect())
@@ -177,8 +182,8 @@ def test_bad_option_is_refused_with_its_cause(flags, cause):
     ext_path=/no/such/file:1G ext_page_size=64 ext_wbuf_size=16 ext_threads=1 ext_io_depth=1
     ext_item_size=512 ext_item_age=1 ext_low_ttl=1 ext_recache_rate=1 ext_compact_under=1
     ext_drop_under=1 ext_drop_unread ext_max_frag=0.5 ext_max_sleep=1
-    proxy_config=routelib proxy_arg=x""".split())
-def test_flash_tier_and_proxy_are_refused(option):
+    proxy_config=routelib proxy_arg=x drop_privileges""".split())
+def test_flash_tier_proxy_and_sandbox_are_refused(option):
     message = refusal(f"--extended=modern,{option}")
     assert "not supported" in message and option.partition("=")[0] in message
 

@@ -101,3 +101,10 @@ def test_file_limit_that_cannot_be_raised_is_explained(unprivileged):
 def test_core_dumps_can_be_enabled(start):
     soft, hard = limits(start("-r", wrapper=["prlimit", "--core=0:"]), "core file size")
     assert soft == hard != "0"
+
+
+def test_pid_file_is_not_written_through_a_link(start, tmp_path):
+    (other := tmp_path / "notes").write_text("precious")
+    (tmp_path / "pid.lck").symlink_to(other)
+    daemon = start("-P", tmp_path / "pid")
+    assert int((tmp_path / "pid").read_text()) == daemon.pid and other.read_text() == "precious"

@@ -1,0 +1,172 @@
+#include "engine/restart_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "engine/restart_format.h"
+
+/* Opening must neither follow a link nor wait for a pipe. */
+#define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)
+#define PRIVATE_MODE (S_IRUSR | S_IWUSR)
+
+enum content { CONTENT_NONE, CONTENT_CACHE, CONTENT_DAMAGED, CONTENT_NOT_OURS };
+
+static char draft_path[PATH_MAX];
+static int draft = -1;
+
+static enum content leave_alone(const char *path, const char *reason) {
+    log_line("-e: %s %s; it is left as it is: move it away, or choose another path", path, reason);
+    return CONTENT_NOT_OURS;
+}
+
+/* Reads the label. A file that ends within a right one, an empty file too, was cut short. */
+static enum content identify(int fd, const char *path) {
+    struct stat file;
+    struct restart_label label;
+    if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode))
+        return leave_alone(path, "is not a regular file");
+    /* In a shared folder, anyone could have put it there. */
+    if (file.st_uid != geteuid())
+        return leave_alone(path, "belongs to another user than the daemon's");
+    ssize_t length = read(fd, &label, sizeof label);
+    if (length < 0)
+        return leave_alone(path, "cannot be read");
+    if (memcmp(label.magic, RESTART_MAGIC, MIN((size_t)length, sizeof label.magic)) != 0)
+        return leave_alone(path, "is not a cache that quickslab saved (the original memcached's "
+                                 "memory file cannot be loaded)");
+    if ((size_t)length < sizeof label || label.version != ~label.version_inverted)
+        return CONTENT_DAMAGED;
+    if (le32toh(label.version) != RESTART_VERSION)
+        return leave_alone(path, "was saved by a newer version of quickslab");
+    return CONTENT_CACHE;
+}
+
+/* Leaves `*fd` open only for CONTENT_CACHE. */
+static enum content open_saved(const char *path, int *fd) {
+    *fd = open(path, OPEN_FLAGS);
+    if (*fd < 0 && errno == ENOENT)
+        return CONTENT_NONE;
+    if (*fd < 0) {
+        log_line("-e: cannot use %s: %s", path,
+                 errno == ELOOP ? "it is a symbolic link; name the file itself" : strerror(errno));
+        return CONTENT_NOT_OURS;
+    }
+    enum content content = identify(*fd, path);
+    if (content != CONTENT_CACHE) {
+        close(*fd);
+        *fd = -1;
+    }
+    return content;
+}
+
+static bool draft_has_its_name(void) {
+    struct stat held, named;
+    return fstat(draft, &held) == 0 && lstat(draft_path, &named) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+static void close_draft(void) {
+    if (draft >= 0)
+        close(draft);
+    draft = -1;
+}
+
+static void remove_draft(void) {
+    unlink(draft_path);
+    close_draft();
+}
+
+/* Tries again if the last holder renamed the draft between our opening and locking it. */
+static bool lock_draft(const char *path) {
+    if (snprintf(draft_path, sizeof draft_path, "%s.draft", path) >= (int)sizeof draft_path)
+        return log_failure("-e: the path is too long");
+    do {
+        close_draft();
+        draft = open(draft_path, OPEN_FLAGS | O_CREAT, PRIVATE_MODE);
+        if (draft < 0)
+            return log_failure("-e: cannot write %s: %m", draft_path);
+        if (flock(draft, LOCK_EX | LOCK_NB) != 0)
+            return errno == EWOULDBLOCK ? log_failure("-e: %s is in use by another daemon", path)
+                                        : log_failure("-e: cannot lock %s: %m", draft_path);
+    } while (!draft_has_its_name());
+    return true;
+}
+
+/* What a daemon that died while saving left in the draft is dropped. */
+static bool take_draft(const char *path) {
+    bool taken = lock_draft(path) && identify(draft, draft_path) != CONTENT_NOT_OURS;
+    if (taken && (ftruncate(draft, 0) != 0 || fchmod(draft, PRIVATE_MODE) != 0))
+        taken = log_failure("-e: cannot write %s: %m", draft_path);
+    if (!taken)
+        close_draft();
+    return taken;
+}
+
+/* Makes a removal or a renaming outlast a loss of power. */
+static bool sync_folder(void) {
+    char copy[sizeof draft_path];
+    memcpy(copy, draft_path, sizeof copy);
+    int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return errno == EACCES && syncfs(draft) == 0; /* we may write it, but not list it */
+    bool synced = fsync(folder) == 0;
+    close(folder);
+    return synced;
+}
+
+bool restart_file_claim(const char *path, int *saved) {
+    if (!take_draft(path))
+        return false;
+    enum content content = open_saved(path, saved);
+    bool claimed = content != CONTENT_NOT_OURS;
+    if (claimed && content != CONTENT_NONE && (unlink(path) != 0 || !sync_folder()))
+        claimed = log_failure("-e: cannot remove %s, as loading it must: %m", path);
+    if (!claimed) {
+        if (*saved >= 0)
+            close(*saved);
+        remove_draft();
+    } else if (content != CONTENT_CACHE) {
+        log_line("%s %s: starting with an empty cache", path,
+                 content == CONTENT_NONE ? "does not exist" : "is cut short or damaged");
+    }
+    return claimed;
+}
+
+int restart_file_begin(const char *path) {
+    /* Cleaners of temporary folders remove old files. */
+    if (!draft_has_its_name() && !take_draft(path))
+        return -1;
+    uint32_t version = htole32(RESTART_VERSION);
+    struct restart_label label = {.version = version, .version_inverted = ~version};
+    memcpy(label.magic, RESTART_MAGIC, sizeof label.magic);
+    errno = ENOSPC; /* what a short write means */
+    if (lseek(draft, 0, SEEK_SET) != 0 || write(draft, &label, sizeof label) != sizeof label)
+        restart_file_commit(path, errno);
+    return draft;
+}
+
+bool restart_file_commit(const char *path, int error) {
+    if (!error && fsync(draft) != 0)
+        error = errno;
+    if (error) {
+        remove_draft();
+        return log_failure("cannot save the cache to %s: %s", path, strerror(error));
+    }
+    int other;
+    bool done = open_saved(path, &other) != CONTENT_NOT_OURS;
+    if (other >= 0)
+        close(other);
+    if (!done)
+        log_line("the cache is in %s: rename it before the next start to keep it", draft_path);
+    else if (rename(draft_path, path) != 0 || !sync_folder())
+        done = log_failure("cannot save the cache to %s: %m", path);
+    close_draft();
+    return done;
+}

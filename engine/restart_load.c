@@ -1,0 +1,201 @@
+/* Loading a saved cache. Each item is stored as a client's would be, but with its old standing and
+ * with the policy's clock stopped. If they do not all fit, eviction keeps the most valuable. */
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/entry.h"
+#include "engine/restart_file.h"
+#include "engine/restart_format.h"
+#include "engine/restart_stream.h"
+
+/* A day short of where an item's time of access wraps. */
+#define IDLE_MAX ((1U << ITEM_ACCESSED_BITS) - 24 * 60 * 60)
+
+struct loaded_item {
+    struct cache_key key;
+    struct item_spec spec;
+    unsigned uses, age;
+};
+
+struct load {
+    struct cache_ctx *ctx;
+    struct block_reader reader;
+    uint64_t set_back_ms; /* how far the wall clock is behind the time of saving */
+    uint64_t down_seconds;
+    bool flushed;
+    uint64_t offered, dead, too_large;
+    /* These point into the reader's buffer. */
+    size_t batch_count;
+    struct loaded_item batch[CACHE_BATCH];
+};
+
+/* Storing */
+
+static void store(struct cache_ctx *ctx, const struct loaded_item *item) {
+    struct entry entry;
+    bool stored;
+    entry_open(&entry, ctx, &item->key);
+    do
+        stored = entry_write(&entry, &item->spec);
+    while (entry_retry(&entry));
+    if (stored)
+        *slot_standing(entry.slot) = standing_of(item_size(entry.item), item->uses, item->age);
+    /* This is no traffic: it neither ages other items nor makes its key hot. */
+    ctx->tally.filled = 0;
+    ctx->until_sample = 1;
+    entry_close(&entry);
+}
+
+static void store_batch(struct load *load) {
+    const struct cache_key *keys[CACHE_BATCH] = {0};
+    for (size_t i = 0; i < load->batch_count; i++)
+        keys[i] = &load->batch[i].key;
+    cache_prefetch(keys, load->batch_count);
+    for (size_t i = 0; i < load->batch_count; i++)
+        store(load->ctx, &load->batch[i]);
+    load->batch_count = 0;
+}
+
+/* Reading */
+
+static bool need(struct load *load, size_t count) {
+    if (load->reader.ready.len < count)
+        store_batch(load);
+    return reader_need(&load->reader, count);
+}
+
+/* The next bytes, which stay where they are until the batch has been stored; or NULL. */
+static const void *take(struct load *load, size_t count) {
+    if (!need(load, count))
+        return NULL;
+    const char *bytes = load->reader.ready.at;
+    load->reader.ready = str_skip(load->reader.ready, count);
+    return bytes;
+}
+
+/* An optional field of up to 8 bytes, or 0. A failure shows when the key is read. */
+static uint64_t take_field(struct load *load, bool present, size_t size) {
+    uint64_t field = 0;
+    const void *bytes = present ? take(load, size) : NULL;
+    if (bytes)
+        memcpy(&field, bytes, size);
+    return le64toh(field);
+}
+
+static uint64_t tick_of(const struct load *load, uint64_t wall_ms) {
+    return wall_ms == 0 ? NEVER : expiry_from_wall_ms((int64_t)(wall_ms - load->set_back_ms));
+}
+
+static bool read_summary(struct load *load) {
+    const struct restart_summary *summary = take(load, sizeof *summary);
+    if (!summary)
+        return false;
+    /* A clock that went back counts as no time at all, so that it lengthens no life. */
+    uint64_t now = (uint64_t)clock_wall_us() / 1000;
+    uint64_t saved_at = le64toh(summary->saved_at);
+    load->set_back_ms = saved_at - MIN(saved_at, now);
+    load->down_seconds = (now - MIN(saved_at, now)) / 1000;
+
+    uint64_t flush = tick_of(load, le64toh(summary->flush_at));
+    load->flushed = has_expired(flush, load->ctx->now);
+    if (!load->flushed)
+        expiry_schedule_flush(flush);
+    /* Every thread passes a stripe's last serial before it gives out a new one there. */
+    for (uint32_t i = 0; i < stripes.count; i++) {
+        stripe_lock(&stripes.all[i]);
+        stripes.all[i].last_serial = le64toh(summary->last_serial);
+        stripe_unlock(&stripes.all[i]);
+    }
+    return true;
+}
+
+static struct item_meta read_meta(struct load *load, const struct restart_item *head) {
+    uint64_t idle = MIN(le32toh(head->idle_seconds) + load->down_seconds, IDLE_MAX);
+    struct item_meta meta = {.serial = le64toh(head->serial),
+                             .accessed = load->ctx->now_seconds - (uint32_t)idle,
+                             .marks = head->bits & SAVED_MARKS};
+    meta.flags = (uint32_t)take_field(load, head->bits & SAVED_FLAGS, sizeof(uint32_t));
+    meta.expires = tick_of(load, take_field(load, head->bits & SAVED_EXPIRY, sizeof(uint64_t)));
+    meta.own_cas = take_field(load, head->bits & SAVED_OWN_CAS, sizeof(uint64_t));
+    return meta;
+}
+
+static bool read_item(struct load *load) {
+    const struct restart_item *in_buffer = take(load, sizeof *in_buffer);
+    if (!in_buffer)
+        return false;
+    const struct restart_item head = *in_buffer;
+    struct item_meta meta = read_meta(load, &head);
+    size_t value_length = le32toh(head.value_length);
+    if (head.key_length > CACHE_KEY_MAX)
+        load->reader.fault = "damaged";
+    if (load->reader.fault)
+        return false;
+
+    bool dead = load->flushed || has_expired(meta.expires, load->ctx->now);
+    if (dead || !cache_fits(head.key_length, value_length, meta.flags)) {
+        ++*(dead ? &load->dead : &load->too_large);
+        store_batch(load);
+        return reader_skip(&load->reader, head.key_length + value_length);
+    }
+    const char *bytes = take(load, head.key_length + value_length);
+    if (!bytes)
+        return false;
+    load->offered++;
+    struct str key = {bytes, head.key_length};
+    load->batch[load->batch_count++] = (struct loaded_item){
+        .key = cache_key(key),
+        .spec = {.meta = meta, .key = key, .before = {bytes + key.len, value_length}},
+        .uses = head.uses,
+        .age = head.age,
+    };
+    if (load->batch_count == CACHE_BATCH)
+        store_batch(load);
+    return true;
+}
+
+static void read_file(struct load *load) {
+    bool more = read_summary(load);
+    while (more && need(load, 1) && load->reader.ready.at[0] != RESTART_END)
+        more = read_item(load);
+    store_batch(load);
+}
+
+static void log_outcome(const struct load *load, const char *path) {
+    uint64_t kept = stats_level(GROUP_COUNTER_curr_items);
+    uint64_t no_room = load->offered - kept;
+    if (load->reader.fault)
+        log_line("%s is %s: only the items before that point are loaded", path, load->reader.fault);
+    if (load->set_back_ms >= 1000)
+        log_line("the clock is %" PRIu64 " s behind the time at which %s was saved",
+                 load->set_back_ms / 1000, path);
+    log_line("loaded %" PRIu64 " items from %s in %" PRIu64 " ms; left out %" PRIu64
+             " expired or flushed, %" PRIu64 " over -I, %" PRIu64 " for lack of room",
+             kept, path, clock_ms() - load->ctx->now_ms, load->dead, load->too_large, no_room);
+}
+
+bool cache_load(struct cache_ctx *ctx, const char *path) {
+    struct load load = {.ctx = ctx};
+    if (!restart_file_claim(path, &load.reader.fd))
+        return false;
+    if (load.reader.fd < 0)
+        return true;
+    /* A file that has another name is somebody's copy. */
+    struct stat file;
+    load.reader.discard = fstat(load.reader.fd, &file) == 0 && file.st_nlink == 0;
+
+    /* Even under -M: what does not fit is lost either way, and should be the least valuable. */
+    int64_t evictions = atomic_exchange(&settings.evictions, true);
+    cache_begin(ctx, -1);
+    read_file(&load);
+    settings.evictions = evictions;
+
+    log_outcome(&load, path);
+    stats_reset();
+    reader_free(&load.reader);
+    close(load.reader.fd);
+    return true;
+}

@@ -1,0 +1,111 @@
+/* Saving the cache. It goes page by page, deleting what it has written and giving the pages back to
+ * the system, so that a file on tmpfs grows into the memory that the cache gives up. */
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/restart_file.h"
+#include "engine/restart_format.h"
+#include "engine/restart_stream.h"
+#include "engine/scan.h"
+
+_Static_assert((int)SAVED_FETCHED == MARK_FETCHED && (int)SAVED_STALE == MARK_STALE &&
+                   (int)SAVED_TOKEN_SENT == MARK_TOKEN_SENT &&
+                   (int)SAVED_BINARY_KEY == MARK_BINARY_KEY,
+               "saving and loading copy the marks as they are");
+
+struct save {
+    struct scan scan; /* first, so that its callback can find the rest */
+    struct block_writer writer;
+    int64_t tick_zero; /* on the wall clock, read once so that a step cannot skew the file */
+    uint64_t count;
+};
+
+#define PUT(save, object)                                                                          \
+    writer_put(&(save)->writer, (struct str){(const char *)&(object), sizeof(object)})
+
+static uint64_t wall_time(const struct save *save, uint64_t tick) {
+    return tick == NEVER ? 0 : (uint64_t)save->tick_zero + tick * TICK_MS;
+}
+
+static void put_summary(struct save *save) {
+    uint64_t last_serial = 0;
+    for (uint32_t i = 0; i < stripes.count; i++)
+        last_serial = MAX(last_serial, stripes.all[i].last_serial);
+    struct restart_summary summary = {
+        .saved_at = htole64((uint64_t)save->tick_zero + save->scan.ctx->now_ms),
+        .flush_at = htole64(wall_time(save, expiry_pending_flush())),
+        .last_serial = htole64(last_serial),
+    };
+    PUT(save, summary);
+}
+
+static void put_item(struct save *save, const struct item *item, uint16_t standing) {
+    struct item_meta meta = item_meta(item);
+    uint32_t flags = htole32(meta.flags);
+    uint64_t expiry = htole64(wall_time(save, meta.expires));
+    uint64_t own_cas = htole64(meta.own_cas);
+    struct restart_item head = {
+        .key_length = item->key_length,
+        .bits = (uint8_t)(meta.marks | (flags ? SAVED_FLAGS : 0) | (expiry ? SAVED_EXPIRY : 0) |
+                          (own_cas ? SAVED_OWN_CAS : 0)),
+        .uses = (uint8_t)standing_uses(standing),
+        .age = (uint8_t)MIN(standing_age(standing, policy.beat), UINT8_MAX),
+        .value_length = htole32(item_value_length(item)),
+        .idle_seconds = htole32(seconds_since(save->scan.ctx, meta.accessed)),
+        .serial = htole64(meta.serial),
+    };
+    PUT(save, head);
+    if (flags)
+        PUT(save, flags);
+    if (expiry)
+        PUT(save, expiry);
+    if (own_cas)
+        PUT(save, own_cas);
+    writer_put(&save->writer, item_key(item));
+    for (struct value_cursor value = item_value(item); value.run.at; item_next(&value))
+        writer_put(&save->writer, value.run);
+    save->count++;
+}
+
+static void move_to_file(struct scan *scan, struct entry *entry, const void *chunk) {
+    (void)chunk;
+    if (item_fate(scan->ctx, entry->stripe, entry->item) == LOOKUP_FOUND)
+        put_item((struct save *)scan, entry->item, *slot_standing(entry->slot));
+    entry_delete(entry);
+}
+
+/* A piece takes its whole item along, so that the page is left empty. */
+static void save_page(struct save *save, struct page_view page) {
+    for (size_t i = 0; i < page.chunk_count; i++) {
+        const void *chunk = page.start + i * slabs.chunk_size[page.cls];
+        const struct piece *piece = chunk;
+        if (piece->kind == CHUNK_LINKED)
+            scan_suspect(&save->scan, chunk, chunk);
+        else if (piece->kind == CHUNK_PIECE)
+            scan_suspect(&save->scan, chunk, slabs_chunk(piece->owner));
+    }
+    scan_finish(&save->scan);
+    while (slabs_release_page())
+        continue;
+}
+
+bool cache_save(struct cache_ctx *ctx, const char *path) {
+    uint64_t started = cache_begin(ctx, -1);
+    struct save save = {.scan = {.ctx = ctx, .confirmed = move_to_file},
+                        .writer = {.fd = restart_file_begin(path)},
+                        .tick_zero = expiry_to_wall_ms(0)};
+    if (save.writer.fd < 0)
+        return false;
+    put_summary(&save);
+    slabs_recall_all();
+    for (uint32_t page = 0; page < slabs_page_count() && !save.writer.error; page++)
+        save_page(&save, slabs_view(page));
+    const uint8_t end = RESTART_END;
+    PUT(&save, end);
+    if (!restart_file_commit(path, writer_finish(&save.writer)))
+        return false;
+    log_line("saved %" PRIu64 " items to %s in %" PRIu64 " ms", save.count, path,
+             clock_ms() - started);
+    return true;
+}

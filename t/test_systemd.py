@@ -1,0 +1,59 @@
+"""Readiness and socket activation, as systemd does them."""
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from harness import HOST, IS_ROOT, MEMCACHED, PATIENCE, Client, accepts, free_port, wait_until
+
+pytestmark = pytest.mark.skipif(b"sd_notify" not in MEMCACHED.read_bytes(),
+                                reason="built without libsystemd")
+
+
+@pytest.fixture
+def activate():
+    processes = []
+
+    def start(sockets, *flags):
+        command = ["systemd-socket-activate", *sockets, MEMCACHED, *["-u", "root"] * IS_ROOT, *flags]
+        processes.append(subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        with process:
+            process.kill()
+
+
+def test_says_when_it_is_ready_and_when_it_stops(start, tmp_path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(tmp_path / "notify"))
+        manager.settimeout(PATIENCE)
+        daemon = start(env={"NOTIFY_SOCKET": tmp_path / "notify"})
+        assert manager.recv(100) == b"READY=1"
+        assert daemon.connect().ask("mn") == b"MN"
+        daemon.stop()
+        assert manager.recv(100) == b"STOPPING=1"
+
+
+def test_passed_sockets_take_the_place_of_the_options(activate, tmp_path):
+    tcp, unix, unused = (HOST, free_port()), tmp_path / "socket", free_port()
+    process = activate(["-l", f"{HOST}:{tcp[1]}", "-l", unix], "-l", HOST, "-p", unused)
+    wait_until(lambda: accepts(unix))
+    with Client(tcp) as first, Client(unix) as second:
+        assert first.set("k", "v") == b"STORED"
+        assert second.get("k") == b"v"
+    assert not accepts((HOST, unused))
+    process.send_signal(signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
+    assert unix.exists()  # It is systemd's.
+
+
+def test_passed_udp_socket_is_no_way_around_the_login(activate, tmp_path):
+    (users := tmp_path / "users").write_text("user:password\n")
+    port = free_port()
+    process = activate(["--datagram", "-l", f"{HOST}:{port}"], "-Y", users)
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        wait_until(lambda: sender.sendto(b"wake", (HOST, port)) and process.poll() is not None)
+    assert process.returncode == 1 and b"no login" in process.stderr.read()
