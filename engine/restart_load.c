@@ -12,7 +12,7 @@
 #include "engine/restart_stream.h"
 
 /* A day short of where an item's time of access wraps. */
-#define IDLE_MAX ((1U << ITEM_ACCESSED_BITS) - 24 * 60 * 60)
+#define IDLE_MAX (ITEM_ACCESSED_MASK - 24 * 60 * 60)
 
 struct loaded_item {
     struct cache_key key;
