@@ -69,3 +69,7 @@ dist-hook:
 	to=$$(cd '$(distdir)' && pwd) && cd $(srcdir) && \
 		find *.md $(whole_folders) \( $(leftovers) \) -prune -o -type f -print0 | \
 		xargs -0 cp --parents --preserve=mode,timestamps --target-directory="$$to"
+
+installcheck-local:
+	/usr/bin/python3 -B $(srcdir)/t/installed.py '$(DESTDIR)$(bindir)/memcached' \
+		--config '$(installed_config)'

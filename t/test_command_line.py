@@ -151,7 +151,7 @@ def test_flags_are_accepted(start, flags):
     pytest.param("'-m 128' --extended=modern,track_sizes '-I 5m' '-c 16384' -v '-u 11211' "
                  "-p {port} -l 127.0.0.1", id="loki"),
 ])
-def test_command_lines_from_the_field(start, unprivileged, public_folder, flags):
+def test_command_lines_from_the_field(public_folder, unprivileged, start, flags):
     if "16384" in flags and resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 17000:
         pytest.skip("the hard limit on open files is too low")
     port = free_port()
