@@ -1,6 +1,6 @@
 # The benchmarks; see bench/README.md.
 
-bench_programs = bench/floor bench/load bench/replay
+bench_programs = bench/floor bench/load bench/replay bench/threads
 EXTRA_PROGRAMS += $(bench_programs)
 CLEANFILES += $(bench_programs)
 EXTRA_DIST += bench/README.md bench/client.php bench/features.py bench/figures.py \
@@ -21,6 +21,9 @@ bench_load_LDADD = libbase.a $(OPENSSL_LIBS)
 bench_replay_SOURCES = $(bench_client_sources) bench/replay.c
 bench_replay_CFLAGS = $(bench_load_CFLAGS)
 bench_replay_LDADD = $(bench_load_LDADD)
+
+bench_threads_SOURCES = bench/threads.c bench/data.c
+bench_threads_LDADD = $(ENGINE_LIBS)
 
 bench_python = /usr/bin/python3 -B
 OURS = ./memcached
