@@ -83,7 +83,7 @@ static void save_page(struct save *save, struct page_view page) {
         if (piece->kind == CHUNK_LINKED)
             scan_suspect(&save->scan, chunk, chunk);
         else if (piece->kind == CHUNK_PIECE)
-            scan_suspect(&save->scan, chunk, slabs_chunk(piece->owner));
+            scan_suspect(&save->scan, chunk, piece->owner);
     }
     scan_finish(&save->scan);
     while (slabs_release_page())
