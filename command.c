@@ -177,7 +177,7 @@ static bool begin_key_list(struct decoder *decoder, struct str *input, struct re
 
 /* Whether the line ends in flags, expiry and length, as it does when a key holds spaces. */
 static bool ends_like_a_store(const struct request *request) {
-    int64_t number;
+    int64_t number = 0;
     for (unsigned i = request->arg_count - 3; i < request->arg_count; i++) {
         if (!str_to_i64(request->args[i], &number))
             return request->arg_count >= REQUEST_ARGS_MAX - 1;

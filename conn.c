@@ -188,8 +188,8 @@ static ssize_t receive_large(struct conn *conn) {
     ssize_t count;
     do
         count = receive_onto_backlog(conn);
-    while (count > 0 && conn->in.buf.len < MIN(conn->session.awaited, before + 4 * MB));
-    return conn->in.buf.len > before ? 1 : count;
+    while (count > 0 && backlog_bytes(&conn->in).len < MIN(conn->session.awaited, before + 4 * MB));
+    return backlog_bytes(&conn->in).len > before ? 1 : count;
 }
 
 /* Anything less is moved to the worker's buffer, and the new bytes are read in behind it. */

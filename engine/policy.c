@@ -16,7 +16,9 @@
 #define CENSUS_BUCKETS 512
 #define CENSUS_BEATS 96
 #define AGE_OLDEST 256
-#define AGE_NEAR_WRAP (POLICY_STAMPS - CENSUS_BEATS - BEATS_PER_TURNOVER)
+/* So no key gets this old. One that seems so was used in a beat that its reader has yet to see. */
+#define AGE_WRAPPED (POLICY_STAMPS - BEATS_PER_TURNOVER)
+#define AGE_NEAR_WRAP (AGE_WRAPPED - CENSUS_BEATS - BEATS_PER_TURNOVER)
 
 /* Evidence fades by this much a beat. */
 #define LASTING_FADE (1.0F - 1.0F / 128)
@@ -246,7 +248,7 @@ void policy_init(void) {
     policy.beat = 0;
     for (unsigned age = 0, age_class = 0; age < POLICY_STAMPS; age++) {
         age_class += age == age_starts[age_class + 1];
-        policy.age_class[age] = (uint8_t)age_class;
+        policy.age_class[age] = (uint8_t)(age < AGE_WRAPPED ? age_class : 0);
     }
     rank_all();
 }
