@@ -1,24 +1,270 @@
+/* The administrative commands: their table, and those that need no module of their own. */
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "admin/admin.h"
+#include "admin/detail.h"
+#include "admin/dump.h"
+#include "admin/hotkeys.h"
+#include "admin/prefix.h"
 #include "admin/report.h"
+#include "admin/sizes.h"
+#include "admin/watch.h"
 #include "command.h"
+
+#define MEMLIMIT_MIN_MB 8
+#define CRAWLER_SLEEP_MAX_US 1000000
+
+/* Whether the request is this subcommand with `count` arguments after it. */
+static bool is_form(const struct request *request, const char *word, unsigned count) {
+    return request->arg_count == 1 + count && str_is(request->args[0], word);
+}
+
+/* stats */
 
 static void put_stat(void *context, struct str name, struct str value) {
     struct session *session = context;
-    buf_printf(&session->reply->bytes, "STAT %.*s %.*s\r\n", (int)name.len, name.at, (int)value.len,
-               value.at);
+    session_put(session, STR("STAT "));
+    session_put(session, name);
+    session_put(session, STR(" "));
+    session_put(session, value);
+    session_put(session, STR("\r\n"));
+}
+
+static void stats_cachedump(struct session *session, const struct request *request) {
+    uint64_t group;
+    uint64_t limit;
+    if (request->arg_count != 3)
+        answer(session, request, "CLIENT_ERROR bad command line");
+    else if (!str_to_u64(request->args[1], &group) || !str_to_u64(request->args[2], &limit))
+        answer(session, request, BAD_FORMAT);
+    else if (group >= CLASS_IDS)
+        answer(session, request, "CLIENT_ERROR Illegal slab id");
+    else
+        dump_start(session, request, DUMP_CLASSIC, (uint64_t)1 << group, limit);
+}
+
+static void stats_detail(struct session *session, const struct request *request) {
+    if (request->arg_count == 2 && str_is(request->args[1], "dump"))
+        detail_dump(&session->reply->bytes);
+    else if (request->arg_count == 2 && detail_switch(request->args[1]))
+        answer(session, request, "OK");
+    else
+        answer(session, request, "CLIENT_ERROR usage: stats detail on|off|dump");
 }
 
 static void admin_stats(struct session *session, struct request *request) {
-    answer(session, request,
-           report_pairs(session, request->args[0], put_stat, session) ? "END" : "ERROR");
+    static const char *const subjects_with_keys[] = {"cachedump", "detail", "hotkeys"};
+    struct str subject = request->arg_count > 0 ? request->args[0] : STR("");
+    for (size_t i = 0; i < COUNT_OF(subjects_with_keys); i++) {
+        if (!settings.dump_enabled && str_is(subject, subjects_with_keys[i])) {
+            buf_printf(&session->reply->bytes, "CLIENT_ERROR stats %s not allowed\r\n",
+                       subjects_with_keys[i]);
+            return;
+        }
+    }
+    if (str_is(subject, "cachedump"))
+        stats_cachedump(session, request);
+    else if (str_is(subject, "detail"))
+        stats_detail(session, request);
+    else if (request->arg_count > 1 || !report_pairs(session, subject, put_stat, session))
+        answer(session, request, "ERROR");
+    else
+        answer(session, request, str_is(subject, "reset") ? "RESET" : "END");
+}
+
+/* lru_crawler */
+
+/* Reads `all`, `hash`, or numbers between commas. */
+static bool parse_groups(struct str text, uint64_t *groups) {
+    *groups = ALL_GROUPS;
+    if (str_is(text, "all") || str_is(text, "hash"))
+        return true;
+    for (*groups = 0; text.len > 0;) {
+        uint64_t group;
+        if (!str_to_u64(str_cut(&text, ','), &group) || group == 0 || group >= CLASS_IDS)
+            return false;
+        *groups |= (uint64_t)1 << group;
+    }
+    return true;
+}
+
+static void crawl_or_dump(struct session *session, const struct request *request) {
+    bool meta = is_form(request, "metadump", 1);
+    bool dumps = meta || is_form(request, "mgdump", 1);
+    uint64_t groups;
+    if (!settings.lru_crawler) {
+        answer(session, request, "CLIENT_ERROR lru crawler disabled");
+    } else if (dumps && !settings.dump_enabled) {
+        answer(session, request,
+               meta ? "ERROR metadump not allowed" : "ERROR key dump not allowed");
+    } else if (!parse_groups(request->args[1], &groups)) {
+        answer(session, request, "BADCLASS invalid class id");
+    } else if (dumps) {
+        dump_start(session, request, meta ? DUMP_META : DUMP_MG, groups, 0);
+    } else {
+        cache_crawl();
+        answer(session, request, "OK");
+    }
+}
+
+static void admin_crawler(struct session *session, struct request *request) {
+    uint32_t number;
+    if (is_form(request, "metadump", 1) || is_form(request, "mgdump", 1) ||
+        is_form(request, "crawl", 1)) {
+        crawl_or_dump(session, request);
+    } else if (is_form(request, "enable", 0) || is_form(request, "disable", 0)) {
+        settings.lru_crawler = is_form(request, "enable", 0);
+        answer(session, request, "OK");
+    } else if (!is_form(request, "sleep", 1) && !is_form(request, "tocrawl", 1)) {
+        answer(session, request, "ERROR");
+    } else if (!parse_u32(request->args[1], &number)) {
+        answer(session, request, BAD_FORMAT);
+    } else if (is_form(request, "sleep", 1) && number > CRAWLER_SLEEP_MAX_US) {
+        answer(session, request, "CLIENT_ERROR sleep must be one second or less");
+    } else {
+        answer(session, request, "OK");
+    }
+}
+
+/* The process */
+
+static void admin_memlimit(struct session *session, struct request *request) {
+    uint64_t least = MAX(MEMLIMIT_MIN_MB, howmany(cache_limit_min(), MB));
+    uint64_t most = cache_limit_max() / MB;
+    uint64_t megabytes;
+    char line[128];
+    if (!str_to_u64(request->args[0], &megabytes)) {
+        answer(session, request, "ERROR");
+    } else if (megabytes < least || megabytes > most) {
+        bool small = megabytes < least;
+        snprintf(line, sizeof line, "MEMLIMIT_%s cannot set maxbytes to %s than %" PRIu64 "m",
+                 small ? "TOO_SMALL" : "ADJUST_FAILED", small ? "less" : "more",
+                 small ? least : most);
+        answer(session, request, line);
+    } else {
+        cache_set_limit(megabytes * MB);
+        answer(session, request, "OK");
+    }
+}
+
+static void admin_shutdown(struct session *session, struct request *request) {
+    if (!settings.shutdown_command) {
+        answer(session, request, "SERVER_ERROR: shutdown not enabled");
+    } else if (request->arg_count > 0 && !is_form(request, "graceful", 0)) {
+        answer(session, request, "CLIENT_ERROR invalid shutdown mode");
+    } else {
+        session_close(session, false);
+        daemon_services.stop();
+    }
+}
+
+static void admin_refresh_certs(struct session *session, struct request *request) {
+    struct buf why = {0};
+    if (!settings.ssl_enabled) {
+        answer(session, request, "Error TLS not enabled");
+    } else if (daemon_services.refresh_certs(&why)) {
+        answer(session, request, "OK");
+    } else {
+        session_put(session, buf_str(&why));
+        session_put(session, STR("\r\n"));
+    }
+    buf_free(&why);
+}
+
+/* Commands that tune stock's internals. They check their arguments, and do nothing. */
+
+static bool is_integer_in(struct str text, int64_t low, int64_t high) {
+    int64_t number;
+    return str_to_i64(text, &number) && number >= low && number <= high;
+}
+
+static bool is_decimal(struct str text) {
+    uint64_t digits;
+    struct str whole = str_cut(&text, '.');
+    return whole.len + text.len > 0 && (whole.len == 0 || str_to_u64(whole, &digits)) &&
+           (text.len == 0 || str_to_u64(text, &digits));
+}
+
+static const char *check_integer(struct str text, int64_t low, int64_t high, const char *outside) {
+    if (!is_integer_in(text, INT64_MIN, INT64_MAX))
+        return BAD_FORMAT;
+    return is_integer_in(text, low, high) ? "OK" : outside;
+}
+
+static const char *check_slabs(const struct request *request) {
+    const struct str *args = request->args;
+    if (is_form(request, "reassign", 2)) {
+        const char *bad_class = "BADCLASS invalid src or dst class id";
+        const char *source = check_integer(args[1], -1, CLASS_IDS - 1, bad_class);
+        if (strcmp(source, "OK") != 0)
+            return source;
+        return str_eq(args[1], args[2]) ? "SAME src and dst class are identical"
+                                        : check_integer(args[2], 0, CLASS_IDS - 1, bad_class);
+    }
+    if (is_form(request, "automove", 1))
+        return check_integer(args[1], 0, 2, "ERROR");
+    if (!is_form(request, "automove", 2))
+        return "ERROR";
+    if (str_is(args[1], "window"))
+        return check_integer(args[2], 3, 1800, "ERROR");
+    return (str_is(args[1], "ratio") || str_is(args[1], "freeratio")) && is_decimal(args[2])
+               ? "OK"
+               : "ERROR";
+}
+
+static void admin_slabs(struct session *session, struct request *request) {
+    answer(session, request, check_slabs(request));
+}
+
+static void admin_lru(struct session *session, struct request *request) {
+    const struct str *args = request->args;
+    bool valid = false;
+    if (is_form(request, "tune", 4))
+        valid = is_integer_in(args[1], 0, 80) && is_integer_in(args[2], 0, 80) &&
+                is_decimal(args[3]) && is_decimal(args[4]);
+    else if (is_form(request, "mode", 1))
+        valid = str_is(args[1], "flat") || str_is(args[1], "segmented");
+    else if (is_form(request, "temp_ttl", 1))
+        valid = is_integer_in(args[1], INT32_MIN, INT32_MAX);
+    answer(session, request, valid ? "OK" : "ERROR");
+}
+
+static void admin_extstore(struct session *session, struct request *request) {
+    answer(session, request, is_decimal(request->args[request->arg_count - 1]) ? "OK" : "ERROR");
 }
 
 const struct command admin_commands[] = {
-    COMMAND("stats", admin_stats, "[subject]", .max_args = ANY_ARGS),
+    COMMAND("stats", admin_stats,
+            "[settings|items|slabs|sizes|conns|hotkeys|reset|detail <on|off|dump>|"
+            "cachedump <group> <limit>]",
+            .max_args = ANY_ARGS),
+    COMMAND("watch", watch_command,
+            "[fetchers|mutations|deletions|evictions|connevents|changes]...",
+            .max_args = REQUEST_ARGS_MAX - 1),
+    COMMAND("flush_prefix", flush_prefix_command, "<prefix>", .min_args = 1, .max_args = 1,
+            .noreply = true),
+    COMMAND("lru_crawler", admin_crawler,
+            "<metadump|mgdump|crawl> <all|groups>, or <enable|disable>", .max_args = ANY_ARGS),
+    COMMAND("cache_memlimit", admin_memlimit, "<megabytes>", .min_args = 1, .max_args = 1,
+            .noreply = true),
+    COMMAND("shutdown", admin_shutdown, "[graceful]", .max_args = 1),
+    COMMAND("refresh_certs", admin_refresh_certs, "", .noreply = true),
+    COMMAND("slabs", admin_slabs, "<reassign|automove> <argument>...", .max_args = 3,
+            .noreply = true),
+    COMMAND("lru", admin_lru, "<tune|mode|temp_ttl> <argument>...", .max_args = 5, .noreply = true),
+    COMMAND("extstore", admin_extstore, "<setting> <value>", .min_args = 2, .max_args = 3,
+            .noreply = true),
     {.run = NULL},
 };
 
 bool admin_start(void) {
+    sizes_start();
+    hotkeys_start();
+    detail_enable(settings.detail_enabled);
     return true;
 }
-void admin_stop(void) {}
+
+void admin_stop(void) {
+    detail_reset();
+}

@@ -1,4 +1,12 @@
 # The administrative commands.
 libprotocol_a_SOURCES += \
-	admin/admin.h admin/commands.c admin/report.c admin/report.h admin/watch.c admin/watch.h
+	admin/admin.h admin/commands.c admin/detail.c admin/detail.h admin/dump.c admin/dump.h \
+	admin/hotkeys.c admin/hotkeys.h admin/job.h admin/prefix.c admin/prefix.h \
+	admin/prometheus.c admin/prometheus.h admin/report.c admin/report.h admin/sizes.c admin/sizes.h \
+	admin/snapshot.c admin/snapshot.h admin/watch.c admin/watch.h
 memcached_SOURCES += net/http.c net/http.h
+
+# Prints doc/stats.md.
+check_PROGRAMS += tools/stats_doc
+tools_stats_doc_SOURCES = tools/stats_doc.c
+tools_stats_doc_LDADD = libbase.a

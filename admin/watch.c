@@ -1,8 +1,281 @@
+/* Any thread writes an event's line once, and copies it to the queue of each watcher that wants
+ * it. The watcher's job, on its own worker, takes the whole queue and sends it. */
 #include "admin/watch.h"
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-bool watch_wants_connections(void) {
-    return false;
+#include <inttypes.h>
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "admin/job.h"
+#include "base/clock.h"
+#include "base/encode.h"
+
+/* Each costs memory for its backlog, and a copy of every line. */
+#define WATCHERS_MAX 32
+
+/* A stream is a set of the engine's kinds of event, and of this one of our own. */
+#define EVENT_CONNECTION (1U << 30)
+
+static const struct {
+    const char *name;
+    unsigned kinds;
+} streams[] = {
+    {"fetchers", EVENT_LOOKUP},
+    {"mutations", EVENT_STORE},
+    {"evictions", EVENT_EVICT},
+    {"deletions", EVENT_DELETE},
+    {"connevents", EVENT_CONNECTION},
+    {"changes", EVENT_CHANGE | EVENT_FLUSH},
+    /* Stock accepts these; they tell of parts that we do not have. */
+    {"sysevents", 0},
+    {"rawcmds", 0},
+    {"proxyreqs", 0},
+    {"proxyevents", 0},
+    {"proxyuser", 0},
+};
+
+struct watcher {
+    struct job job;
+    struct buf taken; /* lines on their way out, which only the job touches */
+    size_t sent;      /* bytes of them */
+
+    /* Under the lock. */
+    LIST_ENTRY(watcher) link;
+    unsigned kinds;
+    struct buf queue;
+    uint64_t skipped; /* lines lost since the last in the queue */
+};
+
+/* Taken under an item's lock. It guards what follows; `watched` may be read without it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, watcher) watchers;
+static unsigned watcher_count;
+static _Atomic unsigned watched;
+static struct buf line;
+static uint64_t line_count;
+
+/* Lines */
+
+/* Takes the lock, which publish() releases. */
+static void begin_line(const char *type) {
+    pthread_mutex_lock(&lock);
+    int64_t now = clock_wall_us();
+    line.len = 0;
+    line.failed = false;
+    buf_printf(&line, "ts=%" PRId64 ".%06" PRId64 " gid=%" PRIu64 " type=%s", now / 1000000,
+               now % 1000000, ++line_count, type);
 }
+
+static void begin_line_about(const char *type, struct str key) {
+    begin_line(type);
+    buf_put(&line, STR(" key="));
+    percent_encode(&line, key);
+}
+
+/* After one loss it takes no more, so that the notice of the loss stands where the gap is. */
+static bool has_room(struct watcher *watcher) {
+    return watcher->skipped == 0 && !line.failed &&
+           watcher->queue.len + line.len <= (size_t)settings.watcher_logbuf_size &&
+           buf_reserve(&watcher->queue, line.len);
+}
+
+static void publish(struct cache_ctx *ctx, unsigned kind) {
+    struct watcher *watcher;
+    buf_put(&line, STR("\n"));
+    LIST_FOREACH (watcher, &watchers, link) {
+        if (!(watcher->kinds & kind))
+            continue;
+        if (has_room(watcher)) {
+            buf_put(&watcher->queue, buf_str(&line));
+            stat_inc(cache_stats(ctx), log_watcher_sent);
+        } else {
+            watcher->skipped++;
+            stat_inc(cache_stats(ctx), log_watcher_skipped);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+static void describe_lookup(const struct cache_event *event) {
+    static const char *const outcomes[] = {[LOOKUP_FOUND] = "found",
+                                           [LOOKUP_ABSENT] = "not_found",
+                                           [LOOKUP_EXPIRED] = "expired",
+                                           [LOOKUP_FLUSHED] = "flushed"};
+    const struct cache_item *item = event->item;
+    begin_line_about("item_get", event->key);
+    buf_printf(&line, " status=%s clsid=%u cfd=%d size=%" PRIu32, outcomes[event->lookup],
+               item ? item->group : 0, event->client, item ? item->length : 0);
+}
+
+static void describe_store(const struct cache_ctx *ctx, const struct cache_event *event) {
+    static const char *const outcomes[] = {[CACHE_OK] = "stored",
+                                           [CACHE_NOT_FOUND] = "not_found",
+                                           [CACHE_NOT_STORED] = "not_stored",
+                                           [CACHE_EXISTS] = "exists",
+                                           [CACHE_TOO_LARGE] = "too_large",
+                                           [CACHE_NO_MEMORY] = "no_memory"};
+    static const char *const commands[] = {[STORE_SET] = "set",
+                                           [STORE_ADD] = "add",
+                                           [STORE_REPLACE] = "replace",
+                                           [STORE_APPEND] = "append",
+                                           [STORE_PREPEND] = "prepend"};
+    const struct store_req *store = event->store;
+    const struct cache_item *item = event->status == CACHE_OK ? event->item : NULL;
+    bool swaps = store->compare && store->mode != STORE_APPEND && store->mode != STORE_PREPEND;
+    begin_line_about("item_store", event->key);
+    buf_printf(&line, " status=%s cmd=%s ttl=%" PRId64 " clsid=%u cfd=%d size=%zu",
+               outcomes[event->status], swaps ? "cas" : commands[store->mode],
+               item ? MAX(cache_ttl(ctx, item->expires), 0) : 0, item ? item->group : 0,
+               event->client, store->value.len);
+}
+
+static void describe_eviction(const struct cache_ctx *ctx, const struct cache_item *item) {
+    begin_line_about("eviction", item->key);
+    buf_printf(&line, " fetch=%s ttl=%" PRId64 " la=%" PRIu32 " clsid=%u size=%" PRIu32,
+               item->fetched ? "yes" : "no", cache_ttl(ctx, item->expires), item->idle, item->group,
+               item->length);
+}
+
+static void on_event(struct cache_ctx *ctx, const struct cache_event *event) {
+    switch (event->kind) {
+    case EVENT_LOOKUP:
+        describe_lookup(event);
+        break;
+    case EVENT_STORE:
+        describe_store(ctx, event);
+        break;
+    case EVENT_EVICT:
+        describe_eviction(ctx, event->item);
+        break;
+    case EVENT_DELETE:
+        if (event->status == CACHE_NOT_FOUND || event->status == CACHE_EXISTS || !event->item)
+            return;
+        begin_line_about("deleted", event->key);
+        buf_printf(&line, " cmd=%s clsid=%u size=%" PRIu32, event->delete->meta ? "md" : "delete",
+                   event->item->group, event->item->length);
+        break;
+    case EVENT_FLUSH:
+        begin_line("flushed");
+        buf_printf(&line, " delay=%" PRId64, event->delay);
+        break;
+    default:
+        begin_line_about("changed", event->key);
+    }
+    publish(ctx, event->kind);
+}
+
+bool watch_wants_connections(void) {
+    return load_relaxed(&watched) & EVENT_CONNECTION;
+}
+
 void watch_connection(struct cache_ctx *ctx, int client, const char *transport, const char *host,
-                      unsigned port, const char *close_reason) {}
+                      unsigned port, const char *close_reason) {
+    begin_line(close_reason ? "conn_close" : "conn_new");
+    buf_printf(&line, " rip=%s rport=%u transport=%s", host, port, transport);
+    if (close_reason)
+        buf_printf(&line, " reason=%s", close_reason);
+    buf_printf(&line, " cfd=%d", client);
+    publish(ctx, EVENT_CONNECTION);
+}
+
+void watch_flushed_prefix(struct cache_ctx *ctx, struct str prefix) {
+    if (!(watched & EVENT_FLUSH))
+        return;
+    begin_line("flushed_prefix");
+    buf_put(&line, STR(" prefix="));
+    percent_encode(&line, prefix);
+    publish(ctx, EVENT_FLUSH);
+}
+
+/* Watchers */
+
+/* Under the lock. */
+static void observe_what_is_watched(void) {
+    unsigned kinds = 0;
+    const struct watcher *watcher;
+    LIST_FOREACH (watcher, &watchers, link)
+        kinds |= watcher->kinds;
+    watched = kinds;
+    cache_observe(on_event, kinds & ~EVENT_CONNECTION);
+}
+
+static void take_queue(struct watcher *watcher) {
+    buf_free(&watcher->taken);
+    watcher->sent = 0;
+    pthread_mutex_lock(&lock);
+    uint64_t skipped = watcher->skipped;
+    watcher->taken = watcher->queue;
+    watcher->queue = (struct buf){0};
+    watcher->skipped = 0;
+    pthread_mutex_unlock(&lock);
+    if (skipped > 0)
+        buf_printf(&watcher->taken, "skipped=%" PRIu64 "\n", skipped);
+}
+
+static enum job_state step_watcher(struct job *job, struct session *session) {
+    struct watcher *watcher = (struct watcher *)job;
+    if (watcher->sent == watcher->taken.len)
+        take_queue(watcher);
+    struct str lines = str_skip(buf_str(&watcher->taken), watcher->sent);
+    lines.len = MIN(lines.len, REPLY_BYTES_MAX);
+    session_put(session, lines);
+    session->reply->bytes.failed |= watcher->taken.failed;
+    watcher->sent += lines.len;
+    /* A trickle is left to gather; a stream that might fill the queue meanwhile is not. */
+    return watcher->taken.len > MIN((size_t)settings.watcher_logbuf_size / 16, REPLY_BYTES_MAX)
+               ? JOB_BUSY
+               : JOB_IDLE;
+}
+
+static void end_watcher(struct job *job, struct session *session) {
+    struct watcher *watcher = (struct watcher *)job;
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(watcher, link);
+    watcher_count--;
+    observe_what_is_watched();
+    pthread_mutex_unlock(&lock);
+    stat_add(cache_stats(session->ctx), log_watchers, -(uint64_t)1);
+    buf_free(&watcher->queue);
+    buf_free(&watcher->taken);
+    free(watcher);
+}
+
+static void add_watcher(struct session *session, const struct request *request, unsigned kinds) {
+    struct watcher *watcher =
+        job_start(session, request, sizeof *watcher, (struct job){step_watcher, end_watcher});
+    if (!watcher)
+        return;
+    watcher->kinds = kinds;
+    LIST_INSERT_HEAD(&watchers, watcher, link);
+    watcher_count++;
+    observe_what_is_watched();
+    stat_inc(cache_stats(session->ctx), log_watchers);
+    answer(session, request, "OK");
+}
+
+static bool parse_streams(const struct request *request, unsigned *kinds) {
+    *kinds = request->arg_count == 0 ? EVENT_LOOKUP : 0;
+    for (unsigned arg = 0; arg < request->arg_count; arg++) {
+        size_t i = 0;
+        while (!str_is(request->args[arg], streams[i].name)) {
+            if (++i == COUNT_OF(streams))
+                return false;
+        }
+        *kinds |= streams[i].kinds;
+    }
+    return true;
+}
+
+void watch_command(struct session *session, struct request *request) {
+    unsigned kinds;
+    pthread_mutex_lock(&lock);
+    if (!settings.watch_enabled)
+        answer(session, request, "CLIENT_ERROR watch commands not allowed");
+    else if (!parse_streams(request, &kinds))
+        answer(session, request, "ERROR");
+    else if (watcher_count == WATCHERS_MAX)
+        answer(session, request, "WATCHER_TOO_MANY log watcher limit reached");
+    else
+        add_watcher(session, request, kinds);
+    pthread_mutex_unlock(&lock);
+}

@@ -7,6 +7,9 @@ const struct stat_info stat_infos[] = {
 #define COUNTER(id, ...) {.name = #id, .index = COUNTER_##id, .help = __VA_ARGS__},
 #define GROUP_COUNTER(id, ...)                                                                     \
     {.name = #id, .grouped = true, .index = GROUP_COUNTER_##id, .help = __VA_ARGS__},
+#define COMPUTED(id, ...)                                                                          \
+    {.name = #id, .computed = true, .index = COMPUTED_##id, .help = __VA_ARGS__},
+#define GROUP_COMPUTED(id, ...) COMPUTED(id, __VA_ARGS__, .grouped = true, .page = PAGE_NONE)
 #include "base/stats.def"
 };
 
@@ -65,9 +68,8 @@ void stats_sum(struct stat_totals *totals) {
 
 void stats_reset(void) {
     pthread_mutex_lock(&lock);
-    for (const struct stat_info *info = stat_infos; info < stat_infos + COUNT_OF(stat_infos);
-         info++) {
-        if (info->level)
+    FOR_EACH_STAT (info) {
+        if (info->level || info->computed)
             continue;
         if (!info->grouped)
             baseline.counters[info->index] = sum_counter(info->index);

@@ -13,19 +13,28 @@
 enum counter {
 #define COUNTER(name, ...) COUNTER_##name,
 #define GROUP_COUNTER(name, ...)
+#define COMPUTED(name, ...)
+#define GROUP_COMPUTED(name, ...)
 #include "base/stats.def"
-#undef COUNTER
-#undef GROUP_COUNTER
     COUNTERS
 };
 
 enum group_counter {
 #define COUNTER(name, ...)
 #define GROUP_COUNTER(name, ...) GROUP_COUNTER_##name,
+#define COMPUTED(name, ...)
+#define GROUP_COMPUTED(name, ...)
 #include "base/stats.def"
-#undef COUNTER
-#undef GROUP_COUNTER
     GROUP_COUNTERS
+};
+
+enum computed {
+#define COUNTER(name, ...)
+#define GROUP_COUNTER(name, ...)
+#define COMPUTED(name, ...) COMPUTED_##name,
+#define GROUP_COMPUTED(name, ...) COMPUTED_##name,
+#include "base/stats.def"
+    COMPUTED_STATS
 };
 
 struct stats {
@@ -47,15 +56,34 @@ struct stat_totals {
     uint64_t groups[STAT_GROUPS][GROUP_COUNTERS];
 };
 
+/* The reports that list statistics: plain `stats`, `stats items` and so on. */
+enum stat_page { PAGE_GENERAL, PAGE_ITEMS, PAGE_SLABS, PAGE_SETTINGS, PAGE_NONE };
+
+enum stat_form { STAT_NUMBER, STAT_MICROSECONDS /* shown as seconds */, STAT_TEXT };
+
+#define METRIC_PREFIX "memcached_"
+
 struct stat_info {
     const char *name;
     const char *help;
-    bool grouped;
-    unsigned index; /* an enum counter or, if grouped, an enum group_counter */
-    bool level;
+    unsigned index; /* an enum computed, group_counter or counter, as the next two say */
+    bool computed, grouped;
+    bool level; /* a counter that goes down as well as up, and is never reset */
+    enum stat_form form;
+    enum stat_page page;       /* where its total is listed */
+    enum stat_page group_page; /* if grouped, where each group's is */
+    const char *group_name;    /* its name there, if that is another */
+    /* Prometheus's names for the total and for each group's, after METRIC_PREFIX; or NULL. One that
+     * ends in _total is a counter, and any other a gauge. */
+    const char *metric, *group_metric;
+    const char *labels, *metric_help; /* for a metric that several rows share */
 };
 
-extern const struct stat_info stat_infos[COUNTERS + GROUP_COUNTERS];
+extern const struct stat_info stat_infos[COUNTERS + GROUP_COUNTERS + COMPUTED_STATS];
+
+#define FOR_EACH_STAT(info)                                                                        \
+    for (const struct stat_info *(info) = stat_infos; (info) < stat_infos + COUNT_OF(stat_infos);  \
+         (info)++)
 
 /* A thread's zeroed counters join the totals until stats_forget_all(). */
 void stats_register(struct stats *stats);
@@ -66,7 +94,3 @@ void stats_reset(void);
 
 /* One level over all groups, for a fraction of the cost of stats_sum(). */
 uint64_t stats_level(enum group_counter level);
-
-static inline uint64_t stat_total(const struct stat_totals *totals, const struct stat_info *info) {
-    return info->grouped ? totals->groups[0][info->index] : totals->counters[info->index];
-}

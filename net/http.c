@@ -1,10 +1,222 @@
+/* evhttp limits a request's size, but neither how many clients it serves nor how long a slow one
+ * may take. So each client takes one of a few seats, and is cut off when its time is up or its seat
+ * is needed. */
 #include "net/http.h"
 
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+#include <sys/stat.h>
+
+#include "admin/prometheus.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "net/address.h"
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-bool http_start(struct event_base *base, struct cache_ctx *ctx) {
-    return !settings.metrics || log_failure("--metrics is not built yet");
+#define SEATS 16
+#define SEAT_SECONDS 10
+#define HEADERS_MAX (8 * KB)
+#define BACKLOG 64
+#define RETRY_US 100000
+
+static struct evhttp *http;
+static struct event *resume_event;
+static struct bufferevent *newcomer; /* accepted and not yet seated; we hold a reference */
+
+/* evhttp closes a socket without telling us, and its number may be reused; the inode tells. */
+static struct seat {
+    int fd;
+    ino_t inode;
+    uint64_t arrival; /* 0 if it was never taken */
+    struct event *deadline;
+} seats[SEATS];
+
+/* Seats */
+
+static ino_t inode_of(int fd) {
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
-void http_stop(void) {}
+
+static bool is_taken(const struct seat *seat) {
+    return seat->inode != 0 && inode_of(seat->fd) == seat->inode;
+}
+
+/* evhttp then finds the connection at its end, and frees it. */
+static void cut_off(int fd, short what, void *context) {
+    (void)fd, (void)what;
+    const struct seat *seat = context;
+    if (is_taken(seat))
+        shutdown(seat->fd, SHUT_RDWR);
+}
+
+static struct seat *free_or_oldest_seat(void) {
+    struct seat *oldest = seats;
+    for (struct seat *seat = seats; seat < seats + SEATS; seat++) {
+        if (!is_taken(seat))
+            return seat;
+        if (seat->arrival < oldest->arrival)
+            oldest = seat;
+    }
+    return oldest;
+}
+
+static void seat_newcomer(void) {
+    static uint64_t arrivals;
+    if (!newcomer)
+        return;
+    struct seat *seat = free_or_oldest_seat();
+    cut_off(-1, 0, seat);
+    seat->fd = bufferevent_getfd(newcomer);
+    seat->inode = inode_of(seat->fd);
+    seat->arrival = ++arrivals;
+    event_add(seat->deadline, &(struct timeval){.tv_sec = SEAT_SECONDS});
+    bufferevent_decref(newcomer);
+    newcomer = NULL;
+}
+
+/* Accepting */
+
+static void set_accepting(struct evhttp_bound_socket *socket, void *on) {
+    struct evconnlistener *listener = evhttp_bound_socket_get_listener(socket);
+    if (*(const bool *)on)
+        evconnlistener_enable(listener);
+    else
+        evconnlistener_disable(listener);
+}
+
+static void pause_for(long microseconds) {
+    evhttp_foreach_bound_socket(http, set_accepting, &(bool){false});
+    event_add(resume_event, &(struct timeval){.tv_usec = microseconds});
+}
+
+static void resume(int fd, short what, void *context) {
+    (void)fd, (void)what, (void)context;
+    seat_newcomer();
+    evhttp_foreach_bound_socket(http, set_accepting, &(bool){true});
+}
+
+/* The stream gets its socket only after we return, so it is seated on the loop's next round. */
+static struct bufferevent *on_arrival(struct event_base *base, void *context) {
+    (void)context;
+    seat_newcomer();
+    newcomer = bufferevent_socket_new(base, -1, 0);
+    if (newcomer) {
+        bufferevent_incref(newcomer);
+        bufferevent_setwatermark(newcomer, EV_READ, 0, 2 * HEADERS_MAX);
+    }
+    pause_for(0);
+    return newcomer;
+}
+
+/* Without a descriptor for it the client stays in the queue, and would wake us again at once. */
+static void on_accept_failure(struct evconnlistener *listener, void *context) {
+    (void)listener, (void)context;
+    pause_for(RETRY_US);
+}
+
+/* Pages */
+
+static void send_page(struct evhttp_request *request, const char *type, struct str body) {
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    evhttp_add_header(headers, "Content-Type", type);
+    evhttp_add_header(headers, "Connection", "close");
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ||
+        evbuffer_add(evhttp_request_get_output_buffer(request), body.at, body.len) == 0)
+        evhttp_send_reply(request, HTTP_OK, "OK", NULL);
+    else
+        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+}
+
+static void serve_metrics(struct evhttp_request *request, void *context) {
+    (void)context;
+    struct buf text = {0};
+    prometheus_render(&text);
+    if (text.failed)
+        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+    else
+        send_page(request, PROMETHEUS_CONTENT_TYPE, buf_str(&text));
+    buf_free(&text);
+}
+
+static void serve_health(struct evhttp_request *request, void *context) {
+    (void)context;
+    send_page(request, "text/plain", STR("ok\n"));
+}
+
+/* Starting and stopping */
+
+static bool listen_at(struct event_base *base, const struct addrinfo *address) {
+    unsigned flags = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE |
+                     (address->ai_family == AF_INET6 ? LEV_OPT_BIND_IPV6ONLY : 0);
+    struct evconnlistener *listener = evconnlistener_new_bind(
+        base, NULL, NULL, flags, BACKLOG, address->ai_addr, (int)address->ai_addrlen);
+    if (!listener) /* a name may also stand for an address of a kind that this machine lacks */
+        return errno == EAFNOSUPPORT || errno == EADDRNOTAVAIL;
+    evconnlistener_set_error_cb(listener, on_accept_failure);
+    if (evhttp_bind_listener(http, listener))
+        return true;
+    evconnlistener_free(listener);
+    return false;
+}
+
+static void note_listening(struct evhttp_bound_socket *socket, void *listening) {
+    (void)socket;
+    *(bool *)listening = true;
+}
+
+static bool listen_at_all(struct event_base *base, const struct addrinfo *address) {
+    bool listening = false;
+    if (address_port((const union address *)address->ai_addr) == 0)
+        return log_failure("--metrics %s: expected HOST:PORT", settings.metrics);
+    while (address && listen_at(base, address))
+        address = address->ai_next;
+    evhttp_foreach_bound_socket(http, note_listening, &listening);
+    return (listening && !address) ||
+           log_failure("cannot serve metrics at %s: %m", settings.metrics);
+}
+
+static bool create_server(struct event_base *base) {
+    for (struct seat *seat = seats; seat < seats + SEATS; seat++) {
+        seat->deadline = evtimer_new(base, cut_off, seat);
+        if (!seat->deadline)
+            return false;
+    }
+    resume_event = evtimer_new(base, resume, NULL);
+    http = evhttp_new(base);
+    if (!resume_event || !http)
+        return false;
+    evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(http, HEADERS_MAX);
+    evhttp_set_max_body_size(http, 0);
+    evhttp_set_timeout(http, SEAT_SECONDS);
+    evhttp_set_bevcb(http, on_arrival, NULL);
+    return evhttp_set_cb(http, "/metrics", serve_metrics, NULL) == 0 &&
+           evhttp_set_cb(http, "/healthz", serve_health, NULL) == 0;
+}
+
+bool http_start(struct event_base *base, struct cache_ctx *ctx) {
+    (void)ctx;
+    if (!settings.metrics)
+        return true;
+    if (!create_server(base))
+        return log_failure("out of memory");
+    struct addrinfo *addresses = address_resolve(str_of(settings.metrics), -1, SOCK_STREAM);
+    if (!addresses)
+        return false;
+    bool listening = listen_at_all(base, addresses);
+    freeaddrinfo(addresses);
+    return listening;
+}
+
+void http_stop(void) {
+    seat_newcomer();
+    if (http)
+        evhttp_free(http);
+    if (resume_event)
+        event_free(resume_event);
+    for (struct seat *seat = seats; seat < seats + SEATS && seat->deadline; seat++)
+        event_free(seat->deadline);
+}

@@ -1,0 +1,138 @@
+#include "admin/dump.h"
+
+#include "admin/job.h"
+#include "base/clock.h"
+#include "base/encode.h"
+
+/* What follows the key in a metadump line: its words, and six numbers. */
+#define META_FIELDS_MAX (64 + 6 * U64_DIGITS)
+
+#define PUT(at, literal) mempcpy(at, literal, sizeof(literal) - 1)
+
+struct dump {
+    struct job job;
+    const struct format *format;
+    struct cache_cursor cursor;
+    uint64_t groups;
+    uint64_t left; /* of the limit */
+    /* For the step in progress. */
+    struct buf *out;
+    uint64_t now; /* as a Unix time */
+};
+
+/* Whether the key can stand as a word of the text protocol. Other protocols take any bytes. */
+static bool is_word(struct str key) {
+    for (size_t i = 0; i < key.len; i++) {
+        if ((unsigned char)key.at[i] <= ' ' || key.at[i] == '\x7f')
+            return false;
+    }
+    return true;
+}
+
+static void put_meta_line(const struct dump *dump, const struct cache_item *item) {
+    buf_put(dump->out, STR("key="));
+    percent_encode(dump->out, item->key);
+    char *start = buf_reserve(dump->out, META_FIELDS_MAX);
+    if (!start)
+        return;
+    uint64_t expiry = (uint64_t)cache_expiry_date(item->expires);
+    char *at = expiry ? format_u64(PUT(start, " exp="), expiry) : PUT(start, " exp=-1");
+    at = format_u64(PUT(at, " la="), dump->now - MIN(item->idle, dump->now));
+    at = format_u64(PUT(at, " cas="), item->cas);
+    at = item->fetched ? PUT(at, " fetch=yes") : PUT(at, " fetch=no");
+    at = format_u64(PUT(at, " cls="), item->group);
+    at = format_u64(PUT(at, " size="), item->size);
+    at = format_u64(PUT(at, " flags="), item->flags);
+    at = PUT(at, " \n");
+    dump->out->len += (size_t)(at - start);
+}
+
+static void put_mg_line(const struct dump *dump, const struct cache_item *item) {
+    buf_put(dump->out, STR("mg "));
+    if (item->binary_key || !is_word(item->key)) {
+        base64_encode(dump->out, item->key);
+        buf_put(dump->out, STR(" b"));
+    } else {
+        buf_put(dump->out, item->key);
+    }
+    buf_put(dump->out, STR("\r\n"));
+}
+
+/* Clients use these keys as they stand, so only those that would break the line are escaped. */
+static void put_classic_line(const struct dump *dump, const struct cache_item *item) {
+    buf_put(dump->out, STR("ITEM "));
+    if (is_word(item->key))
+        buf_put(dump->out, item->key);
+    else
+        percent_escape(dump->out, item->key);
+    buf_put(dump->out, STR(" ["));
+    buf_put_u64(dump->out, item->length);
+    buf_put(dump->out, STR(" b; "));
+    buf_put_u64(dump->out, (uint64_t)cache_expiry_date(item->expires));
+    buf_put(dump->out, STR(" s]\r\n"));
+}
+
+static const struct format {
+    const char *opening;
+    void (*put_line)(const struct dump *dump, const struct cache_item *item);
+    const char *closing;
+} formats[] = {
+    [DUMP_META] = {"OK\r\n", put_meta_line, "END\r\n"},
+    [DUMP_MG] = {"OK\r\n", put_mg_line, "EN\r\n"},
+    [DUMP_CLASSIC] = {"", put_classic_line, "END\r\n"},
+};
+
+static bool list_item(void *context, const struct cache_item *item) {
+    struct dump *dump = context;
+    if (dump->left > 0 && dump->groups >> item->group & 1) {
+        dump->format->put_line(dump, item);
+        dump->left--;
+    }
+    return false;
+}
+
+static enum job_state step_dump(struct job *job, struct session *session) {
+    struct dump *dump = (struct dump *)job;
+    dump->out = &session->reply->bytes;
+    dump->now = (uint64_t)(clock_wall_us() / 1000000);
+    for (int i = 0; i < WALKS_PER_STEP && !reply_is_full(session->reply); i++) {
+        if (dump->left == 0 || !cache_walk(session->ctx, &dump->cursor, list_item, dump)) {
+            session_put(session, str_of(dump->format->closing));
+            return JOB_DONE;
+        }
+    }
+    return JOB_BUSY;
+}
+
+static void end_dump(struct job *job, struct session *session) {
+    (void)session;
+    free(job);
+}
+
+/* Pages are counted too, because the sum of the threads' item counts is not exact while they run.
+ */
+static bool may_hold_items(uint64_t groups) {
+    struct stat_totals totals;
+    struct cache_usage usage;
+    stats_sum(&totals);
+    cache_usage(&usage);
+    for (unsigned group = 1; group < STAT_GROUPS; group++) {
+        if (groups >> group & 1 && (usage.groups[group].chunks > usage.groups[group].free_chunks ||
+                                    totals.groups[group][GROUP_COUNTER_curr_items] > 0))
+            return true;
+    }
+    return false;
+}
+
+void dump_start(struct session *session, const struct request *request, enum dump_format format,
+                uint64_t groups, uint64_t limit) {
+    struct dump *dump =
+        job_start(session, request, sizeof *dump, (struct job){step_dump, end_dump});
+    if (!dump)
+        return;
+    dump->format = &formats[format];
+    dump->groups = groups;
+    if (groups == ALL_GROUPS || may_hold_items(groups))
+        dump->left = limit > 0 ? limit : UINT64_MAX;
+    session_put(session, str_of(dump->format->opening));
+}

@@ -1,0 +1,24 @@
+/* job.h: how an administrative command starts a job. */
+#pragma once
+
+#include <stdlib.h>
+
+#include "command.h"
+
+/* How many calls of cache_walk() make one step. */
+#define WALKS_PER_STEP 8
+
+/* Makes a zeroed struct of `size` bytes, which begins with `job`, the session's job. If it cannot,
+ * it answers the request and returns NULL. */
+static inline void *job_start(struct session *session, const struct request *request, size_t size,
+                              struct job job) {
+    struct job *started = session->datagram ? NULL : calloc(1, size);
+    if (started)
+        *started = job;
+    else
+        answer(session, request,
+               session->datagram ? "CLIENT_ERROR this command is not available over UDP"
+                                 : "SERVER_ERROR out of memory");
+    session->job = started;
+    return started;
+}
