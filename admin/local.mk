@@ -10,3 +10,5 @@ memcached_SOURCES += net/http.c net/http.h
 check_PROGRAMS += tools/stats_doc
 tools_stats_doc_SOURCES = tools/stats_doc.c
 tools_stats_doc_LDADD = libbase.a
+
+EXTRA_DIST += doc/monitoring.md doc/stats.md
