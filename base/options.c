@@ -46,8 +46,8 @@ static bool parse_word(const struct option_info *option, struct str text, int64_
 }
 
 static bool parse_size(struct str text, int64_t unit, int64_t *value) {
-    static const char suffixes[3] = "kmg";
-    const char *suffix = memchr(suffixes, tolower((unsigned char)text.at[text.len - 1]), 3);
+    static const char suffixes[] = {'k', 'm', 'g'};
+    const char *suffix = memchr(suffixes, ascii_lower(text.at[text.len - 1]), sizeof suffixes);
     if (suffix) {
         unit = (int64_t)KB << 10 * (suffix - suffixes);
         text.len--;

@@ -25,8 +25,18 @@ static int parent_pipe = -1;
 static int log_file = -1;
 static bool wrote_pid_file;
 
+/* Each worker has a socket for each UDP address. A name in -l may give one for IPv4 and for IPv6.
+ */
+static rlim_t udp_fds_per_worker(void) {
+    rlim_t names = 0;
+    for (struct str list = str_of(settings.inter ? settings.inter : ""); list.len > 0; names++)
+        str_cut(&list, ',');
+    return settings.udpport == 0 ? 0 : 2 * MAX(names, 1);
+}
+
 static bool raise_file_limit(void) {
-    rlim_t own = (rlim_t)settings.num_threads * FDS_PER_WORKER + FDS_RESERVED;
+    rlim_t own =
+        (rlim_t)settings.num_threads * (FDS_PER_WORKER + udp_fds_per_worker()) + FDS_RESERVED;
     rlim_t needed = (rlim_t)settings.maxconns + own;
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);

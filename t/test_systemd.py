@@ -16,7 +16,8 @@ def activate():
     processes = []
 
     def start(sockets, *flags):
-        command = ["systemd-socket-activate", *sockets, MEMCACHED, *["-u", "root"] * IS_ROOT, *flags]
+        daemon = [MEMCACHED, *["-u", "root"] * IS_ROOT, *flags]
+        command = ["systemd-socket-activate", *sockets, *daemon]
         processes.append(subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE))
         return processes[-1]
 
