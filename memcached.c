@@ -115,9 +115,9 @@ static const struct module {
     {start_events, stop_events},
     {NULL, process_withdraw}, /* the pid file stays until a successor can start */
     {process_set_limits, NULL},
+    {tls_start, tls_stop}, /* the key may be for root's eyes only */
     {process_drop_root, NULL},
     {auth_start, auth_stop},
-    {tls_start, tls_stop},
     {start_listening, listen_close},
     {open_cache, close_cache},
     {admin_start, admin_stop},

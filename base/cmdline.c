@@ -103,7 +103,8 @@ static bool apply_flag(struct parse *parse, const struct option_info *option, co
     size_t mark = parse->message->len;
     help_flag_names(option, parse->message);
     buf_printf(parse->message, "%s%s: ", *value ? " " : "", value);
-    if (!apply(parse, option, str_of(value), !option->initial))
+    bool on = option->kind == OPTION_BOOL && !option->initial;
+    if (!apply(parse, option, str_of(value), on))
         return false;
     parse->message->len = mark;
     return true;

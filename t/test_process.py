@@ -80,6 +80,12 @@ def test_root_becomes_the_given_user(start, flag):
 
 
 @needs_root
+def test_tls_key_is_read_before_root_is_given_up(start, certificates):
+    daemon = start(*certificates.server_flags, user="nobody")
+    assert daemon.connect(certificates.client_context()).ask("mn") == b"MN"
+
+
+@needs_root
 @pytest.mark.parametrize("flags, cause", [([], "-u"), (["-u", "no-such-user"], "no-such-user")])
 def test_root_must_name_a_real_user(flags, cause):
     done = run(MEMCACHED, "-l", HOST, "-p", -1, *flags, check=False)
