@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "net/datagram.h"
 
 #define LOOPBACK "127.0.0.1,[::1]"
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -24,6 +25,35 @@ static struct listener default_style(void) {
 
 static void turn_on(int fd, int level, int option) {
     setsockopt(fd, level, option, &(int){1}, sizeof(int));
+}
+
+enum certificate_demand listen_certificate_demand(enum tls_mode mode) {
+    if (mode == TLS_ON) /* 3 differs from 2 only on renegotiation, which is never allowed */
+        return (enum certificate_demand)MIN(settings.ssl_verify_mode, CERTIFICATE_REQUIRED);
+    return mode == TLS_MUTUAL ? CERTIFICATE_REQUIRED : CERTIFICATE_IGNORED;
+}
+
+/* Has each datagram say which of our addresses it came to, and makes room for long replies. */
+static void prepare_for_datagrams(int fd, const union address *address) {
+    if (address->any.sa_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&address->ip6.sin6_addr))
+        turn_on(fd, IPPROTO_IPV6, IPV6_RECVPKTINFO);
+    if (address->any.sa_family == AF_INET && address->ip4.sin_addr.s_addr == htonl(INADDR_ANY))
+        turn_on(fd, IPPROTO_IP, IP_PKTINFO);
+    setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){DATAGRAM_REPLY_MAX}, sizeof(int));
+}
+
+/* Only TCP has TLS. The others must not become a way around client certificates. */
+static bool settle_tls(struct listener *listener) {
+    bool required = listen_certificate_demand(listener->tls) == CERTIFICATE_REQUIRED;
+    if (listener->transport != TRANSPORT_TCP)
+        listener->tls = TLS_OFF;
+    if (required && listener->transport == TRANSPORT_UDP)
+        return log_failure("-U: %s cannot require client certificates, since UDP has no TLS",
+                           listener->name.data);
+    if (required && listener->transport == TRANSPORT_TCP && !settings.ssl_ca_cert)
+        return log_failure("%s requires client certificates, which needs -o ssl_ca_cert=PATH",
+                           listener->name.data);
+    return true;
 }
 
 /* Takes `fd`, which is bound, and finds out the rest from it. */
@@ -56,28 +86,32 @@ static bool add_listener(int fd, struct listener style) {
     if (listener->transport == TRANSPORT_TCP) { /* accepted sockets inherit these */
         turn_on(fd, IPPROTO_TCP, TCP_NODELAY);
         turn_on(fd, SOL_SOCKET, SO_KEEPALIVE);
-    } else {
-        listener->tls = TLS_OFF;
+    } else if (listener->transport == TRANSPORT_UDP) {
+        prepare_for_datagrams(fd, &listener->address);
     }
     struct listener **last = &listeners;
     while (*last)
         last = &(*last)->next;
     *last = listener;
-    return !listener->name.failed || log_failure("out of memory");
+    return listener->name.failed ? log_failure("out of memory") : settle_tls(listener);
 }
 
 bool listen_adopt(int fd) {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-    return add_listener(fd, default_style());
+    struct listener style = default_style();
+    style.adopted = true;
+    return add_listener(fd, style);
 }
 
 /* Returns the socket, or -1 with errno set. */
-static int bind_socket(const struct sockaddr *address, socklen_t size, int type) {
+static int bind_socket(const struct sockaddr *address, socklen_t size, int type, bool shared) {
     int fd = socket(address->sa_family, type | SOCKET_FLAGS, 0);
     if (fd < 0)
         return -1;
     if (type == SOCK_STREAM)
         turn_on(fd, SOL_SOCKET, SO_REUSEADDR);
+    if (shared)
+        turn_on(fd, SOL_SOCKET, SO_REUSEPORT);
     if (address->sa_family == AF_INET6)
         turn_on(fd, IPPROTO_IPV6, IPV6_V6ONLY);
     if (bind(fd, address, size) == 0 &&
@@ -89,10 +123,22 @@ static int bind_socket(const struct sockaddr *address, socklen_t size, int type)
     return -1;
 }
 
-/* Two entries of -l may name one address, as localhost and 127.0.0.1 do. */
-static bool is_bound(const struct addrinfo *wanted) {
+int listen_again(const struct listener *listener) {
+    /* The first socket was bound without this, so a second server still finds the port taken. */
+    turn_on(listener->fd, SOL_SOCKET, SO_REUSEPORT);
+    int fd = bind_socket(&listener->address.any, sizeof listener->address, SOCK_DGRAM, true);
+    if (fd >= 0)
+        prepare_for_datagrams(fd, &listener->address);
+    return fd;
+}
+
+/* Two entries of -l may name one address, as localhost and 127.0.0.1 do. If they ask
+ * for different things there, the second is left to fail. */
+static bool is_bound(const struct addrinfo *wanted, struct listener style) {
     for (const struct listener *listener = listeners; listener; listener = listener->next) {
-        if ((listener->transport == TRANSPORT_UDP) == (wanted->ai_socktype == SOCK_DGRAM) &&
+        bool udp = listener->transport == TRANSPORT_UDP;
+        if (udp == (wanted->ai_socktype == SOCK_DGRAM) && (udp || listener->tls == style.tls) &&
+            listener->protocol == style.protocol &&
             memcmp(&listener->address, wanted->ai_addr, wanted->ai_addrlen) == 0)
             return true;
     }
@@ -115,11 +161,11 @@ static bool listen_on(struct str where, int port, int type, struct listener styl
     bool any = false;
     bool failed = !found;
     for (const struct addrinfo *at = found; at && !failed; at = at->ai_next) {
-        if (is_bound(at)) {
+        if (is_bound(at, style)) {
             any = true;
             continue;
         }
-        int fd = bind_socket(at->ai_addr, at->ai_addrlen, type);
+        int fd = bind_socket(at->ai_addr, at->ai_addrlen, type, false);
         int error = errno;
         bool lacking = error == EAFNOSUPPORT || error == EADDRNOTAVAIL;
         bool optional = any || at->ai_next || (at->ai_family == AF_INET6 && listeners);
@@ -175,14 +221,11 @@ static bool listen_on_all(int port, int type) {
         if (entry.len > 0 && !(read_style(&entry, &style) && listen_on(entry, port, type, style)))
             return false;
     }
-    return true;
+    return port == 0 || listeners || log_failure("-l names no address");
 }
 
 /* A socket file that nobody answers at was left by a server that died. */
 static void remove_if_stale(const struct sockaddr_un *address) {
-    struct stat file;
-    if (lstat(address->sun_path, &file) != 0 || !S_ISSOCK(file.st_mode))
-        return;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
     if (fd < 0)
         return;
@@ -196,10 +239,15 @@ static bool listen_on_path(const char *path) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(path) >= sizeof address.sun_path)
         return log_failure("-s %s: the path is too long for a socket", path);
+    if (!*path) /* that would be an abstract socket, which no permissions guard */
+        return log_failure("-s: the path is empty");
+    struct stat file;
+    if (lstat(path, &file) == 0 && !S_ISSOCK(file.st_mode))
+        return log_failure("-s %s: that exists, and is not a socket", path);
     memcpy(address.sun_path, path, strlen(path));
     remove_if_stale(&address);
     mode_t old_mask = umask(~(mode_t)settings.umask & ACCESSPERMS);
-    int fd = bind_socket((const struct sockaddr *)&address, sizeof address, SOCK_STREAM);
+    int fd = bind_socket((const struct sockaddr *)&address, sizeof address, SOCK_STREAM, false);
     umask(old_mask);
     if (fd < 0)
         return log_failure("cannot listen on %s: %m", path);

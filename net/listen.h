@@ -13,12 +13,15 @@ enum tls_mode {
     TLS_MUTUAL, /* mtls: a client certificate is required */
 };
 
+enum certificate_demand { CERTIFICATE_IGNORED, CERTIFICATE_REQUESTED, CERTIFICATE_REQUIRED };
+
 struct listener {
     struct listener *next;
     int fd;
     enum transport transport;
     enum tls_mode tls;
     enum protocol_choice protocol;
+    bool adopted;
     union address address;
     struct buf name; /* as `stats conns` shows it, with a NUL after it */
 };
@@ -32,4 +35,11 @@ bool listen_open(void);
  */
 bool listen_adopt(int fd);
 
+/* Returns one more socket at a UDP listener's address, which gets a share of its clients; or -1
+ * with errno set. */
+int listen_again(const struct listener *listener);
+
 void listen_close(void);
+
+/* What a listener asks of its clients. */
+enum certificate_demand listen_certificate_demand(enum tls_mode mode);

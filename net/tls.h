@@ -4,6 +4,8 @@
 
 #include "net/stream.h"
 
+#ifdef HAVE_OPENSSL
+
 /* Loads the certificate and key if -Z was given, or logs why not. */
 bool tls_start(void);
 void tls_stop(void);
@@ -18,3 +20,24 @@ void tls_close(struct tls *tls);
 ssize_t tls_read(struct tls *tls, char *into, size_t room);
 ssize_t tls_write(struct tls *tls, const struct iovec *runs, size_t count);
 bool tls_has_buffered(const struct tls *tls);
+
+#else /* -Z is refused, so no stream has a `struct tls`. */
+
+static inline bool tls_start(void) {
+    return true;
+}
+
+static inline void tls_stop(void) {}
+
+static inline bool tls_refresh(struct buf *why) {
+    buf_put(why, STR("TLS not enabled"));
+    return false;
+}
+
+#define tls_open(fd, mode, stats) ((void)(stats), NULL)
+#define tls_close(tls) ((void)0)
+#define tls_read(tls, into, room) STREAM_FAILED
+#define tls_write(tls, runs, count) STREAM_FAILED
+#define tls_has_buffered(tls) false
+
+#endif

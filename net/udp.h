@@ -1,4 +1,5 @@
-/* udp.h: requests in datagrams. Each worker serves every UDP listener. */
+/* udp.h: requests in datagrams. Each worker has a socket of its own at every UDP address, and the
+ * kernel deals the clients out among them, so a datagram wakes one worker. */
 #pragma once
 
 #include "worker.h"

@@ -1,0 +1,18 @@
+# The fuzz targets: driven by libFuzzer in `make fuzz`, and replayed by `make check`.
+FUZZ_TARGETS = t/fuzz/fuzz.h t/fuzz/session.c t/fuzz/targets.c $(TEST_CLOCK)
+FUZZ_TESTS = t/fuzz/replay
+
+check_PROGRAMS += t/fuzz/replay
+t_fuzz_replay_SOURCES = t/fuzz/replay.c $(FUZZ_TARGETS)
+t_fuzz_replay_LDADD = $(PROTOCOL_LIBS)
+
+EXTRA_PROGRAMS += t/fuzz/fuzzer
+t_fuzz_fuzzer_SOURCES = t/fuzz/fuzzer.c $(FUZZ_TARGETS)
+t_fuzz_fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer
+t_fuzz_fuzzer_LDADD = $(PROTOCOL_LIBS)
+
+EXTRA_DIST += t/fuzz/corpus t/fuzz/corpus.py
+
+.PHONY: fuzz
+fuzz:
+	$(srcdir)/scripts/fuzz
