@@ -133,7 +133,7 @@ def test_missed_changes_are_repaired(start_either, launch):
     def overflows():
         source.set_many([("f" * 250, "")] * 20000)
         stats = source.stats()
-        return stats["log_watcher_skipped"] + stats["log_worker_dropped"] > 0
+        return stats["log_watcher_skipped"] + stats.get("log_worker_dropped", 0) > 0
 
     wait_until(overflows, "the server to drop lines")
     expected = dict.fromkeys([*list(ITEMS)[100:], "added"], "new")
@@ -218,7 +218,7 @@ def test_a_slow_copy_does_not_hold_up_the_source(start_either, launch):
     source.connect().set_many((f"{number:0200}", "") for number in range(100000))
     launch("copy", "--once", "--rate", 1, source.server, (target := start_either()).server)
     wait_until(lambda: target.stats()["curr_items"] > 0)
-    wait_until(lambda: source.stats()["bytes_written"] > 200 * 100000, "the whole list to be read")
+    wait_until(lambda: source.stats()["lru_crawler_running"] == 0, "the whole list to be read")
 
 
 @pytest.mark.skipif(SANITIZED, reason="sanitizers hold on to memory")
