@@ -1,4 +1,5 @@
 """Readiness and socket activation, as systemd does them."""
+import contextlib
 import signal
 import socket
 import subprocess
@@ -58,3 +59,17 @@ def test_passed_udp_socket_is_no_way_around_the_login(activate, tmp_path):
     with socket.socket(type=socket.SOCK_DGRAM) as sender:
         wait_until(lambda: sender.sendto(b"wake", (HOST, port)) and process.poll() is not None)
     assert process.returncode == 1 and b"no login" in process.stderr.read()
+
+
+def test_passed_udp_socket_is_served(activate):
+    port = free_port()
+    activate(["--datagram", "-l", f"{HOST}:{port}"])
+    with socket.socket(type=socket.SOCK_DGRAM) as sender:
+        sender.setblocking(False)
+
+        def ask():
+            sender.sendto(b"\0\1\0\0\0\1\0\0version\r\n", (HOST, port))
+            with contextlib.suppress(BlockingIOError):
+                return sender.recv(100)
+
+        assert wait_until(ask, "a reply")[8:].startswith(b"VERSION")
