@@ -6,16 +6,13 @@
 #define MAX_KEY 250
 
 /* Stats that mcctl uses, from `stats`. One that the server lacks reads as 0. */
+/* clang-format off */
 #define SERVER_STATS(X)                                                                            \
-    X(pid)                                                                                         \
-    X(time)                                                                                        \
-    X(uptime)                                                                                      \
-    X(curr_items)                                                                                  \
-    X(bytes)                                                                                       \
-    X(limit_maxbytes)                                                                              \
-    X(evictions) X(curr_connections) X(cmd_get) X(cmd_set) X(cmd_touch) X(cmd_flush) X(get_hits)   \
-        X(get_misses) X(delete_hits) X(delete_misses) X(incr_hits) X(incr_misses) X(decr_hits)     \
-            X(decr_misses) X(log_worker_dropped) X(log_watcher_skipped)
+    X(pid) X(time) X(uptime) X(curr_items) X(bytes) X(limit_maxbytes) X(evictions)                 \
+    X(curr_connections) X(cmd_get) X(cmd_set) X(cmd_touch) X(cmd_flush) X(get_hits) X(get_misses)  \
+    X(delete_hits) X(delete_misses) X(incr_hits) X(incr_misses) X(decr_hits) X(decr_misses)        \
+    X(log_worker_dropped) X(log_watcher_skipped)
+/* clang-format on */
 
 struct server_stats {
 #define X(name) uint64_t name;
