@@ -5,3 +5,36 @@ TEST_CLOCK = t/unit/test_clock.c t/unit/test_clock.h
 check_PROGRAMS += t/memcached-clock
 t_memcached_clock_SOURCES = $(memcached_SOURCES) t/clock_control.c $(TEST_CLOCK)
 t_memcached_clock_LDADD = $(memcached_LDADD)
+
+if HAVE_CMOCKA
+unit_tests = t/unit/test_base t/unit/test_operations t/unit/test_memory t/unit/test_model \
+	t/unit/test_linearizable t/unit/test_allocation
+check_PROGRAMS += $(unit_tests)
+TESTS += $(unit_tests)
+AM_CPPFLAGS += $(CMOCKA_CFLAGS)
+
+fixture_sources = t/unit/fixture.c t/unit/fixture.h t/unit/unit.h bench/data.c $(TEST_CLOCK)
+fixture_libs = $(ENGINE_LIBS) $(CMOCKA_LIBS)
+
+t_unit_test_base_SOURCES = t/unit/test_base.c t/unit/unit.h $(TEST_CLOCK)
+t_unit_test_base_LDADD = libbase.a $(CMOCKA_LIBS)
+
+t_unit_test_operations_SOURCES = t/unit/test_operations.c $(fixture_sources)
+t_unit_test_operations_LDADD = $(fixture_libs)
+
+t_unit_test_memory_SOURCES = t/unit/test_memory.c $(fixture_sources)
+t_unit_test_memory_LDADD = $(fixture_libs)
+
+t_unit_test_model_SOURCES = t/unit/test_model.c $(fixture_sources)
+t_unit_test_model_LDADD = $(fixture_libs)
+
+t_unit_test_linearizable_SOURCES = t/unit/test_linearizable.c t/unit/history.c t/unit/history.h \
+	$(fixture_sources)
+t_unit_test_linearizable_LDADD = $(fixture_libs)
+
+t_unit_test_allocation_SOURCES = t/unit/test_allocation.c $(fixture_sources) \
+	conn.c net/address.c net/budget.c net/listen.c net/stream.c net/tls.c
+t_unit_test_allocation_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
+t_unit_test_allocation_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc \
+	-Wl,--wrap=aligned_alloc,--wrap=mmap,--wrap=munmap,--wrap=mprotect
+endif

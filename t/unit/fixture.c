@@ -1,0 +1,118 @@
+#include "t/unit/fixture.h"
+
+#define UPKEEP_STEPS_MAX 1000000
+
+struct cache_ctx *ctx;
+struct cache_result result;
+struct cache_hit seen;
+struct str seen_value;
+
+int fixture_setup(void **state) {
+    (void)state;
+    data_init();
+    options_reset();
+    return 0;
+}
+
+int fixture_teardown(void **state) {
+    (void)state;
+    const char *fault = ctx ? cache_verify() : NULL;
+    if (fault)
+        print_error("cache_verify: %s\n", fault);
+    close_cache();
+    return fault ? -1 : 0;
+}
+
+void open_cache(size_t limit) {
+    settings.maxbytes = (int64_t)limit;
+    assert_true(cache_open(FIXTURE_THREADS));
+    ctx = cache_context(0);
+}
+
+void close_cache(void) {
+    if (ctx)
+        cache_close();
+    ctx = NULL;
+}
+
+void assert_intact(void) {
+    const char *fault = cache_verify();
+    if (fault)
+        fail_msg("cache_verify: %s", fault);
+}
+
+const struct cache_key *key_of(uint32_t id) {
+    static _Thread_local uint32_t name;
+    static _Thread_local struct cache_key key;
+    name = id;
+    key = cache_key((struct str){(const char *)&name, sizeof name});
+    return &key;
+}
+
+static void copy_hit(void *context, const struct cache_hit *hit) {
+    static char value[LARGEST_VALUE];
+    (void)context;
+    CHECK(hit->item.length <= sizeof value);
+    cache_value_copy(&hit->item, value);
+    seen = *hit;
+    seen_value = (struct str){value, hit->item.length};
+}
+
+enum cache_status get_and_copy(struct get_req req) {
+    req.on_hit = copy_hit;
+    return cache_get(ctx, &req);
+}
+
+void put(uint32_t id, size_t size) {
+    assert_int_equal(STORE(id, .value = value_of(id, size)), CACHE_OK);
+}
+
+void put_range(uint32_t first, uint32_t count, size_t size) {
+    for (uint32_t id = first; id < first + count; id++)
+        put(id, size);
+}
+
+bool has(uint32_t id) {
+    if (GET(id) != CACHE_OK)
+        return false;
+    assert_str(seen_value, value_of(id, seen_value.len));
+    return true;
+}
+
+uint32_t count_hits(uint32_t first, uint32_t count) {
+    uint32_t hits = 0;
+    for (uint32_t id = first; id < first + count; id++)
+        hits += has(id);
+    return hits;
+}
+
+void pass_ms(uint64_t ms) {
+    test_clock_advance(ms);
+    cache_begin(ctx, 0);
+}
+
+void pass_seconds(uint64_t seconds) {
+    pass_ms(seconds * 1000);
+}
+
+void settle(void) {
+    for (int steps = 0; cache_upkeep(ctx); steps++)
+        assert_true(steps < UPKEEP_STEPS_MAX);
+}
+
+const struct cache_usage *usage(void) {
+    static struct cache_usage now;
+    cache_usage(&now);
+    return &now;
+}
+
+size_t memory_in_use(void) {
+    const struct cache_usage *now = usage();
+    return now->resident_bytes + now->table_bytes;
+}
+
+const struct stat_totals *totals(void) {
+    static struct stat_totals now;
+    stats_sum(&now);
+    return &now;
+}
