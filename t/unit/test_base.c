@@ -87,7 +87,7 @@ TEST(encodings_are_printable_and_reversible) {
 
 TEST(a_region_gives_back_only_whole_pages) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    struct region region;
+    struct region region = {0};
     assert_true(region_reserve(&region, 2 * HUGE_PAGE));
     assert_false(region_extend(&region, 2 * HUGE_PAGE + 1));
     assert_true(region_extend(&region, 3 * page));
