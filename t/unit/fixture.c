@@ -1,6 +1,6 @@
 #include "t/unit/fixture.h"
 
-#define UPKEEP_STEPS_MAX 1000000
+#define UPKEEP_STEPS_MAX 100000
 
 struct cache_ctx *ctx;
 struct cache_result result;

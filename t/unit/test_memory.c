@@ -59,14 +59,17 @@ TEST(pins_outlast_replacement_deletion_and_eviction) {
     struct pin pins[6];
     open_cache(2 * MB);
     put_range(0, 3, 50 * KB);
-    for (uint32_t i = 0; i < COUNT_OF(pins); i++)
-        cache_get(ctx,
-                  &(struct get_req){.key = key_of(i % 3), .on_hit = take_pin, .context = &pins[i]});
+    for (uint32_t i = 0; i < COUNT_OF(pins); i++) {
+        struct get_req req = {.key = key_of(i % 3), .on_hit = take_pin, .context = &pins[i]};
+        req.peek = true;
+        assert_int_equal(cache_get(ctx, &req), CACHE_OK);
+    }
     assert_int_equal(STORE(0, .value = value_of(99, 50 * KB)), CACHE_OK);
     assert_int_equal(DELETE(1), CACHE_OK);
     for (uint32_t id = FILLER; GET(2, .peek = true) == CACHE_OK; id++) {
         assert_true(id < 2 * FILLER);
         put(id, 100 + id % 1000);
+        assert_true(has(id));
     }
     for (uint32_t i = 0; i < COUNT_OF(pins); i++) {
         put(FILLER + i, LARGEST);
