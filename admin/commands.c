@@ -161,14 +161,10 @@ static void admin_shutdown(struct session *session, struct request *request) {
 
 static void admin_refresh_certs(struct session *session, struct request *request) {
     struct buf why = {0};
-    if (!settings.ssl_enabled) {
-        answer(session, request, "Error TLS not enabled");
-    } else if (daemon_services.refresh_certs(&why)) {
+    if (daemon_services.refresh_certs(&why))
         answer(session, request, "OK");
-    } else {
-        session_put(session, buf_str(&why));
-        session_put(session, STR("\r\n"));
-    }
+    else if (!request->quiet)
+        buf_printf(&session->reply->bytes, "Error %.*s\r\n", (int)why.len, buf_str(&why).at);
     buf_free(&why);
 }
 

@@ -20,6 +20,8 @@ struct dump {
     uint64_t now; /* as a Unix time */
 };
 
+static _Atomic unsigned running;
+
 /* Whether the key can stand as a word of the text protocol. Other protocols take any bytes. */
 static bool is_word(struct str key) {
     for (size_t i = 0; i < key.len; i++) {
@@ -106,6 +108,7 @@ static enum job_state step_dump(struct job *job, struct session *session) {
 
 static void end_dump(struct job *job, struct session *session) {
     (void)session;
+    running--;
     free(job);
 }
 
@@ -130,9 +133,14 @@ void dump_start(struct session *session, const struct request *request, enum dum
         job_start(session, request, sizeof *dump, (struct job){step_dump, end_dump});
     if (!dump)
         return;
+    running++;
     dump->format = &formats[format];
     dump->groups = groups;
     if (groups == ALL_GROUPS || may_hold_items(groups))
         dump->left = limit > 0 ? limit : UINT64_MAX;
     session_put(session, str_of(dump->format->opening));
+}
+
+bool dump_is_running(void) {
+    return running > 0;
 }

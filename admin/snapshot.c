@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "admin/dump.h"
 #include "base/clock.h"
 #include "proto.h"
 
@@ -52,7 +53,7 @@ static void compute_memory(struct snapshot *snapshot) {
     struct cache_usage usage;
     cache_usage(&usage);
     values[COMPUTED_limit_maxbytes] = (uint64_t)settings.maxbytes;
-    values[COMPUTED_lru_crawler_running] = usage.crawling;
+    values[COMPUTED_lru_crawler_running] = usage.crawling || dump_is_running();
     values[COMPUTED_hash_bytes] = usage.table_bytes;
     values[COMPUTED_hash_is_expanding] = usage.table_resizing;
     values[COMPUTED_slab_global_page_pool] = usage.pooled_pages;

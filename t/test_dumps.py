@@ -29,6 +29,7 @@ def test_metadump_lists_each_item_once_while_the_table_grows_and_items_move(star
     writer.set_many(old)
     table_bytes = writer.stats()["hash_bytes"]
     assert reader.ask("lru_crawler metadump hash") == b"OK"
+    assert writer.stats()["lru_crawler_running"] == 1
     lines = []
     for turn in range(10):
         lines += [reader.line() for _ in range(3000)]

@@ -110,7 +110,8 @@ def test_hot_keys_stand_out_among_cold_ones_and_fade(start):
         client.lines(b"MN")
     daemon.advance(1)
     hot = client.stats("hotkeys")
-    assert [hot[name].split()[0] for name in ("requests:1", "requests:2", "bytes:1")] == [
-        "hot%23", "heavy", "heavy"]
+    key, rate = hot["requests:1"].split()
+    assert key == "hot%23" and 10_000 < int(rate) < 30_000  # 20,000 in the clock's one second.
+    assert hot["bytes:1"].split()[0] == "heavy"
     daemon.advance(600)
     assert client.stats("hotkeys") == {}
