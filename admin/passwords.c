@@ -91,7 +91,7 @@ bool passwords_load(struct passwords *passwords, const char *path, struct buf *w
     if (!file || text.failed || ferror(file))
         buf_printf(why, "%m");
     else if (text.len > FILE_BYTES_MAX)
-        buf_printf(why, "is larger than %zu MB", FILE_BYTES_MAX / MB);
+        buf_printf(why, "is larger than %zu bytes", FILE_BYTES_MAX);
     else
         loaded = passwords_parse(passwords, buf_str(&text), why);
     if (file)

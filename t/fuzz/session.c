@@ -35,7 +35,7 @@ static const char *const command_lines[] = {
     "-m 2 -M",
     "-m 2 -C -F -X -W",
     "-m 4 -A -D : -o track_sizes",
-    "-m 2 -Y " FUZZ_FILE,
+    ("-m 2 -Y " FUZZ_FILE),
 };
 
 struct client {
@@ -175,7 +175,7 @@ static void act(struct client *client, enum action action, uint8_t amount) {
         for (int step = 0; step < UPKEEP_STEPS_MAX && cache_upkeep(cache_context(0));)
             step++;
     } else if (action == STEP_WALL) {
-        int64_t root = (int8_t)amount;
+        int64_t root = amount > INT8_MAX ? amount - 256 : amount;
         test_clock_step_wall(root * root * root * 1000);
     } else if (action == RECONNECT) {
         session_end(&client->session);
