@@ -1,4 +1,5 @@
 """The reports of `stats`. transcripts/counters.txt checks what each command counts."""
+import os
 import re
 import time
 
@@ -67,6 +68,26 @@ def test_a_full_cache_moves_its_counters(start):
     assert [name for name in """store_too_large ttl_in_1970 evictions evicted_nonzero
         evicted_unfetched expired_unfetched reclaimed crawler_reclaimed crawler_items_checked
         lru_crawler_starts direct_reclaims bytes_written""".split() if not stats[name]] == []
+
+
+def test_tls_moves_its_counters(start, certificates):
+    daemon = start(*certificates.server_flags, "-o", "ssl_session_cache")
+    client, garbler = (daemon.connect(certificates.client_context()) for _ in range(2))
+    garbler.ask("version")
+    os.write(garbler.sock.fileno(), b"not a TLS record\r\n")
+    daemon.connect().send("version in the clear\r\n")
+    wanted = {"ssl_new_sessions": 2, "ssl_proto_errors": 1, "ssl_handshake_errors": 1}
+    wait_until(lambda: client.stats().items() >= wanted.items(), f"the counts {wanted}")
+
+
+def test_time_without_accepting_is_counted(start):
+    daemon = start("-c", 2, "-o", "no_maxconns_fast", clock=True)
+    client, *crowd = (daemon.connect() for _ in range(3))
+    wait_until(lambda: client.stats()["accepting_conns"] == 0, "accepting to pause")
+    daemon.advance(5)
+    for visitor in crowd:
+        visitor.close()
+    wait_until(lambda: client.stats()["time_in_listen_disabled_us"] == 5_000_000)
 
 
 def test_sizes_follow_the_items(start, client):
