@@ -198,9 +198,7 @@ bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
         *assoc_bucket(stripe, row) = (struct bucket){0};
     table.rows[stripe - stripes.all] = rows;
     for (size_t i = 0; i < items; i++) {
-        const struct item *ahead = occupants[MIN(i + PREFETCH_AHEAD, items - 1)].item;
-        __builtin_prefetch(ahead);
-        __builtin_prefetch(ahead->bytes + CACHE_LINE / 2);
+        item_prefetch_key(occupants[MIN(i + PREFETCH_AHEAD, items - 1)].item);
         uint64_t hash = hash_key(item_key(occupants[i].item));
         assoc_insert(stripe, hash, assoc_find_room(stripe, hash), occupants[i].item,
                      occupants[i].standing);

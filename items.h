@@ -130,6 +130,12 @@ ALWAYS_INLINE struct str item_key(const struct item *item) {
     return (struct str){item->bytes, item->key_length};
 }
 
+/* The header, and a key of the usual length. */
+ALWAYS_INLINE void item_prefetch_key(const struct item *item) {
+    __builtin_prefetch(item);
+    __builtin_prefetch(item->bytes + CACHE_LINE / 2);
+}
+
 ALWAYS_INLINE uint64_t item_serial(const struct item *item) {
     return item->stamp >> (64 - ITEM_SERIAL_BITS) | (uint64_t)item_extra32(item, EXTRA_SERIAL_HIGH)
                                                         << ITEM_SERIAL_BITS;

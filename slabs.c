@@ -268,6 +268,9 @@ OUT_OF_LINE void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
     if (cache->counts[cls] == 0)
         refill_cache(cache, cls);
     void *chunk = cache->counts[cls] > 0 ? cache->chunks[cls][--cache->counts[cls]] : NULL;
+    /* It has been free for long enough to have left the processor's cache. */
+    if (cache->counts[cls] > 0)
+        prefetch_bytes(cache->chunks[cls][cache->counts[cls] - 1], slabs.chunk_size[cls]);
     lock_release(&cache->lock);
     return chunk;
 }

@@ -1,6 +1,6 @@
 /* lock.h: a lock for the few places that every request passes, which are held for nanoseconds and
- * rarely contended. It costs one atomic instruction where a pthread mutex costs two, because waiters
- * poll and so nobody has to wake them. Ready for use when zeroed. */
+ * rarely contended. It costs one atomic instruction where a pthread mutex costs two, because
+ * waiters poll and so nobody has to wake them. Ready for use when zeroed. */
 #pragma once
 
 #include <stdbool.h>

@@ -26,6 +26,15 @@
  * checked again under the lock before anything relies on it. */
 #define UNLOCKED_HINT __attribute__((no_sanitize("thread")))
 
+/* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over in a longer
+ * run. */
+ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size) {
+    const char *end = (const char *)start + MIN(size, KB);
+    for (const char *line = (const char *)start - (size_t)start % CACHE_LINE; line < end;
+         line += CACHE_LINE)
+        __builtin_prefetch(line);
+}
+
 /* For an atomic whose value orders nothing else. */
 #define load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
 #define store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)

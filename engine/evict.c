@@ -44,8 +44,7 @@ static struct bucket *next_bucket(struct sweep *sweep, size_t size) {
 
 ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
     const struct item *item = bucket_item(slot.bucket, slot.index);
-    __builtin_prefetch(item, 1);
-    __builtin_prefetch(item->bytes + CACHE_LINE / 2);
+    prefetch_bytes(item, standing_size_bound(*slot_standing(slot))); /* all: it will be reused */
     sweep->victims[sweep->victim_count++] = (struct victim){slot, item, *slot_standing(slot)};
 }
 

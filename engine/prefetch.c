@@ -2,9 +2,6 @@
  * waits are most of a batch's cost. Started together, they overlap. */
 #include "engine/context.h"
 
-/* The hardware's own prefetcher takes over in a longer item. */
-#define ITEM_PREFETCH_MAX 512
-
 /* In a full table some keys lie a few rows from home. Prefetching follows them this far. */
 #define ROWS_FOLLOWED 2
 
@@ -18,13 +15,8 @@ UNLOCKED_HINT HOT_PATH void cache_hash_key(struct cache_key *key) {
 /* Returns whether the search is over. */
 ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
     slot_set matches = bucket_match(bucket, assoc_tag(hash));
-    FOR_EACH_SLOT (index, matches) {
-        const char *item = (const char *)bucket_item(bucket, index);
-        const char *last =
-            item + MIN(standing_size_bound(bucket->standing[index]), ITEM_PREFETCH_MAX);
-        for (item -= (uintptr_t)item % CACHE_LINE; item < last; item += CACHE_LINE)
-            __builtin_prefetch(item);
-    }
+    FOR_EACH_SLOT (index, matches)
+        prefetch_bytes(bucket_item(bucket, index), standing_size_bound(bucket->standing[index]));
     return matches != 0 || bucket->overflow[hash_lane(hash)] == 0;
 }
 

@@ -6,10 +6,8 @@
 
 static void prefetch_row(const struct stripe *stripe, uint32_t row) {
     const struct bucket *bucket = assoc_bucket(stripe, row % assoc_rows_of(stripe));
-    FOR_EACH_SLOT (index, bucket_items(bucket)) {
-        __builtin_prefetch(bucket_item(bucket, index));
-        __builtin_prefetch(bucket_item(bucket, index)->bytes + CACHE_LINE / 2);
-    }
+    FOR_EACH_SLOT (index, bucket_items(bucket))
+        item_prefetch_key(bucket_item(bucket, index));
 }
 
 static bool overflows(const struct bucket *bucket) {
