@@ -15,6 +15,7 @@
 #define GROWTH_MIN 1.125
 /* A full cache trims its table once that has not grown for this long. */
 #define SETTLE_TICKS (2 * TICKS_PER_SECOND)
+#define SHRINK_RETRY_TICKS (60 * TICKS_PER_SECOND)
 
 #define BUCKETS_PER_STEP 512
 #define PAGES_PER_STEP 4
@@ -26,7 +27,8 @@ static struct {
     uint32_t awaited_rows; /* a size for which the pages have yet to make room, or 0 */
     uint32_t target_rows;
     uint32_t next_stripe; /* the stripes before it have target_rows */
-    uint64_t grown_at;
+    uint64_t grown_at, shrink_again_at;
+    double shrunk_for; /* the number of items at the last shrink */
     _Atomic bool busy;
     _Atomic uint32_t keys_per_plan;
 } sizing;
@@ -75,6 +77,10 @@ static double capacity_in_items(double items) {
     return capacity;
 }
 
+static uint32_t more_rows_than(uint32_t rows) {
+    return (uint32_t)(rows * GROWTH_MIN) + 1;
+}
+
 static void resize_to(uint32_t rows) {
     sizing.target_rows = rows;
     sizing.next_stripe = 0;
@@ -94,14 +100,22 @@ static void plan(const struct cache_ctx *ctx) {
     uint32_t right = rows_for(items);
     bool full = capacity < items * GROWTH_MIN;
     sizing.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
-    if (right > rows * TOLERANCE)
+    if (right > rows * TOLERANCE) {
         await_rows(ctx,
                    rows_for(capacity > 3 * items ? 2 * items : MAX(capacity, items * GROWTH_MIN)));
-    else if (full && rows > (right + 1) * TOLERANCE &&
-             (ctx->now >= sizing.grown_at + SETTLE_TICKS || rows > 2 * right))
-        resize_to(right);
-    else if (rows > 4 * rows_for(2 * items))
-        resize_to(rows_for(2 * items));
+        return;
+    }
+    bool settled = ctx->now >= sizing.grown_at + SETTLE_TICKS || rows > 2 * right;
+    bool too_large =
+        full ? settled && rows > (right + 1) * TOLERANCE : rows > 4 * rows_for(2 * items);
+    /* A shrink that stopped short would do so again, until the stripes have had time to even out.
+     */
+    if (too_large &&
+        (items * GROWTH_MIN < sizing.shrunk_for || ctx->now >= sizing.shrink_again_at)) {
+        sizing.shrunk_for = items;
+        sizing.shrink_again_at = ctx->now + SHRINK_RETRY_TICKS;
+        resize_to(full ? right : rows_for(2 * items));
+    }
 }
 
 /* Resizing, under the lock */
@@ -127,8 +141,8 @@ static void rebuild_some(void) {
     for (size_t work = 0; work < BUCKETS_PER_STEP && sizing.next_stripe < stripes.count;) {
         if (rebuild(&stripes.all[sizing.next_stripe]))
             sizing.next_stripe++;
-        else if (sizing.target_rows < assoc_rows())
-            resize_to(assoc_rows()); /* new keys came while it shrank */
+        else if (sizing.target_rows < assoc_rows()) /* it is too full to shrink so far */
+            resize_to(MIN(more_rows_than(sizing.target_rows), assoc_rows()));
         work += assoc_rows() + 1;
     }
     if (sizing.next_stripe == stripes.count && sizing.target_rows < assoc_rows()) {
@@ -195,7 +209,7 @@ static bool grow_stripe(struct cache_ctx *ctx, uint64_t hash) {
     if (sizing.target_rows < assoc_rows())
         resize_to(assoc_rows());
     if (rebuild(stripe_for(hash)) && !has_room(hash)) {
-        await_rows(ctx, (uint32_t)(assoc_rows() * GROWTH_MIN) + 1);
+        await_rows(ctx, more_rows_than(assoc_rows()));
         grow_if_there_is_room();
         rebuild(stripe_for(hash));
     }
