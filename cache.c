@@ -234,8 +234,8 @@ static void count_store(struct entry *entry, const struct store_req *req,
         note_too_large(entry->ctx, req);
     else if (status == CACHE_NO_MEMORY)
         group_inc(stats, group, store_no_memory);
-    else if (!req->compare || extends(req))
-        return;
+    if (!req->compare || extends(req) || status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY)
+        stat_inc(stats, plain_sets);
     else if (status == CACHE_OK)
         group_inc(stats, group, cas_hits);
     else if (status == CACHE_EXISTS)

@@ -167,10 +167,10 @@ static bool make_input_room(struct conn *conn) {
     }
     if (in->len < in->cap)
         return true;
-    size_t size =
-        in->len + MAX(conn->session.awaited > 0 ? in->len : in->len / 4, WORKER_INPUT_BYTES);
-    return buf_resize(in,
-                      conn->session.awaited > in->len ? MIN(size, conn->session.awaited) : size);
+    if (conn->session.awaited <= in->len)
+        return buf_resize(in, in->len + MAX(in->len / 4, WORKER_INPUT_BYTES));
+    size_t size = in->len + MAX(in->len, stream_unread(&conn->stream));
+    return buf_resize(in, MIN(size, conn->session.awaited));
 }
 
 static ssize_t receive_onto_backlog(struct conn *conn) {

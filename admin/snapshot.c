@@ -41,11 +41,8 @@ static void compute_commands(struct snapshot *snapshot) {
     uint64_t *values = snapshot->computed[0];
     const uint64_t *counters = snapshot->totals.counters;
     const uint64_t *sums = snapshot->totals.groups[0];
-    uint64_t swaps = sums[GROUP_COUNTER_cas_hits] + sums[GROUP_COUNTER_cas_badval] +
-                     counters[COUNTER_cas_misses];
     values[COMPUTED_cmd_get] = sums[GROUP_COUNTER_get_hits] + counters[COUNTER_get_misses];
     values[COMPUTED_cmd_touch] = sums[GROUP_COUNTER_touch_hits] + counters[COUNTER_touch_misses];
-    values[COMPUTED_plain_sets] = MAX(sums[GROUP_COUNTER_cmd_set], swaps) - swaps;
 }
 
 static void compute_memory(struct snapshot *snapshot) {

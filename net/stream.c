@@ -59,6 +59,12 @@ void stream_acknowledge(const struct stream *stream) {
     setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
 }
 
+size_t stream_unread(const struct stream *stream) {
+    int bytes = 0;
+    ioctl(stream->fd, SIOCINQ, &bytes);
+    return (size_t)bytes;
+}
+
 int stream_unsent(const struct stream *stream) {
     int bytes = 0;
     ioctl(stream->fd, SIOCOUTQ, &bytes);

@@ -34,5 +34,8 @@ void stream_finish(struct stream *stream);
  * otherwise wait out the delayed ACK, 40 ms, whenever its request draws no reply. */
 void stream_acknowledge(const struct stream *stream);
 
+/* Bytes that have arrived and wait to be read. */
+size_t stream_unread(const struct stream *stream);
+
 /* Bytes written that the peer has not taken yet. */
 int stream_unsent(const struct stream *stream);
