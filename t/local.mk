@@ -1,5 +1,5 @@
 # The tests. `make check` runs those in C, and builds what the rest need; scripts/test runs them all.
-TESTS =
+TESTS = $(FUZZ_TESTS)
 TEST_CLOCK = t/unit/test_clock.c t/unit/test_clock.h
 
 check_PROGRAMS += t/memcached-clock

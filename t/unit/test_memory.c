@@ -1,4 +1,5 @@
 /* The table, the pages and eviction: what stays, what goes, and how much memory that takes. */
+#include "assoc.h"
 #include "t/unit/fixture.h"
 
 /* Ids from here on belong to keys that only take up room. */
@@ -208,6 +209,18 @@ TEST(a_vast_cache_takes_memory_only_as_needed) {
     assert_in_range(memory_in_use(), 0, 32 * MB);
 }
 
+TEST(a_slot_can_refer_to_any_part_of_a_vast_cache) {
+    struct bucket bucket = {0};
+    struct item *items[BUCKET_SLOTS];
+    open_cache(200 * GB); /* more than the finest references reach */
+    for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
+        items[i] = (struct item *)(slabs.arena + (slabs.capacity >> i) - slabs.chunk_size[0]);
+        assoc_replace((struct slot){&bucket, i}, items[i]);
+    }
+    for (unsigned i = 0; i < BUCKET_SLOTS; i++)
+        assert_ptr_equal(bucket_item(&bucket, i), items[i]);
+}
+
 static void check_size_shift(size_t from, size_t to) {
     open_cache(4 * MB);
     uint32_t old = fill(FILLER, from, 0);
@@ -292,7 +305,7 @@ TEST(keys_read_once_half_a_cache_later_are_hits) {
         put(id, 300);
         hits += has(id - capacity / 2) && id >= 6 * capacity;
     }
-    assert_in_range(100 * hits / (5 * capacity), 97, 100);
+    assert_in_range(100 * hits, 97 * 5 * capacity, 100 * 5 * capacity);
 }
 
 int main(void) {
@@ -306,6 +319,7 @@ int main(void) {
         CACHE_TEST(a_lower_limit_gives_memory_back_and_a_higher_one_is_used),
         CACHE_TEST(a_limit_below_the_size_of_the_table_fails_no_store),
         CACHE_TEST(a_vast_cache_takes_memory_only_as_needed),
+        CACHE_TEST(a_slot_can_refer_to_any_part_of_a_vast_cache),
         CACHE_TEST(memory_follows_a_shift_to_large_values),
         CACHE_TEST(memory_follows_a_shift_to_small_values),
         CACHE_TEST(without_evictions_a_full_cache_refuses_and_loses_nothing),
