@@ -119,18 +119,16 @@ static void mark_read(struct entry *entry, const struct get_req *req, const stru
 
 static void count_get(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
     struct stats *stats = &entry->ctx->stats;
-    bool found = entry->item && entry->lookup == LOOKUP_FOUND;
-    if (req->touch && found) {
+    if (req->touch && entry->item)
         group_inc(stats, hit->item.group, touch_hits);
-    } else if (req->touch && !req->meta) {
+    else if (req->touch && !req->meta)
         stat_inc(stats, touch_misses);
-    } else {
-        if (found)
-            group_inc(stats, hit->item.group, get_hits);
-        else
-            stat_inc(stats, get_misses);
+    else if (entry->item)
+        group_inc(stats, hit->item.group, get_hits);
+    else
+        stat_inc(stats, get_misses);
+    if (req->on_hit)
         announce(entry, (struct cache_event){.kind = EVENT_GET});
-    }
 }
 
 HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req) {
@@ -171,7 +169,8 @@ static bool extends(const struct store_req *req) {
 }
 
 static bool is_older_cas(const struct entry *entry, const struct store_req *req) {
-    return req->compare && req->accept_older && !extends(req) && req->cas < cas_of(entry);
+    return req->compare && req->accept_older && !extends(req) && req->cas != 0 &&
+           req->cas < cas_of(entry);
 }
 
 static enum cache_status store_allowed(const struct entry *entry, const struct store_req *req) {
@@ -256,7 +255,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
 
     if (status != CACHE_OK && entry.item) {
         bool failed = status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY;
-        if (failed && req->mode == STORE_SET)
+        if (failed && (req->mode == STORE_SET || req->meta))
             entry_delete(&entry);
         else if (req->mode == STORE_ADD)
             entry_note_demand(&entry);
@@ -386,7 +385,8 @@ HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct dele
     if (status == CACHE_NOT_FOUND || status == CACHE_EXISTS) {
         stat_inc(&ctx->stats, delete_misses);
     } else {
-        group_inc(&ctx->stats, group_of(&entry), delete_hits);
+        group_add(&ctx->stats, group_of(&entry), delete_hits, !req->invalidate);
+        stat_add(&ctx->stats, total_items, req->empty && status == CACHE_OK);
         /* Without room for its remains the item goes whole: its value must not outlive this. */
         if (status == CACHE_NO_MEMORY || !(req->invalidate || req->empty))
             entry_delete(&entry);

@@ -155,6 +155,7 @@ struct store_req {
     bool compare;      /* store only if the item's CAS is `cas` */
     bool accept_older; /* or if that is higher, and then mark it stale */
     bool create;       /* appending or prepending to nothing stores the value */
+    bool meta;         /* in any mode, failure removes the old value */
     bool binary_key;
 };
 
@@ -219,7 +220,7 @@ bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visito
 
 enum cache_event_kind {
     EVENT_LOOKUP = 1 << 0, /* any operation's search for its key */
-    EVENT_GET = 1 << 1,    /* a counted read, without a touch */
+    EVENT_GET = 1 << 1,    /* a counted read */
     EVENT_STORE = 1 << 2,  /* cache_store(), whatever came of it */
     EVENT_DELETE = 1 << 3, /* cache_delete() but for invalidations, whatever came of it */
     EVENT_EVICT = 1 << 4,  /* a live item went to make room */

@@ -15,14 +15,31 @@
 static const struct command *const command_tables[] = {classic_commands, meta_commands,
                                                        admin_commands};
 
-static const struct command *find_command(struct str name) {
+/* An open hash table of all commands, by the first and last letters and the length. */
+static const struct command *command_index[256];
+
+static uint8_t index_slot(struct str name) {
+    return (uint8_t)((name.at[0] & 31) * 31 + (name.at[name.len - 1] & 31) * 5 + name.len);
+}
+
+__attribute__((constructor)) static void index_commands(void) {
     for (size_t i = 0; i < COUNT_OF(command_tables); i++) {
         for (const struct command *command = command_tables[i]; command->run; command++) {
-            if (str_eq_nocase(name, command->name))
-                return command;
+            uint8_t slot = index_slot(command->name);
+            while (command_index[slot])
+                slot++;
+            command_index[slot] = command;
         }
     }
-    return NULL;
+}
+
+static const struct command *find_command(struct str name) {
+    if (name.len == 0)
+        return NULL;
+    uint8_t slot = index_slot(name);
+    while (command_index[slot] && !str_eq_nocase(name, command_index[slot]->name))
+        slot++;
+    return command_index[slot];
 }
 
 void command_help(struct buf *out) {
@@ -33,16 +50,21 @@ void command_help(struct buf *out) {
     }
 }
 
+/* Stock takes a plus sign in flags and times, though not in lengths. */
+static struct str without_plus(struct str text) {
+    return text.len > 1 && text.at[0] == '+' && text.at[1] != '-' ? str_skip(text, 1) : text;
+}
+
 bool parse_u32(struct str text, uint32_t *number) {
     uint64_t wide;
-    if (!str_to_u64(text, &wide) || wide > UINT32_MAX)
+    if (!str_to_u64(without_plus(text), &wide) || wide > UINT32_MAX)
         return false;
     *number = (uint32_t)wide;
     return true;
 }
 
 bool parse_exptime(struct str text, int64_t *exptime) {
-    if (!str_to_i64(text, exptime) || *exptime < INT32_MIN || *exptime > UINT32_MAX)
+    if (!str_to_i64(without_plus(text), exptime) || *exptime < INT32_MIN || *exptime > UINT32_MAX)
         return false;
     /* libmemcached prints a negative number as unsigned. */
     if (*exptime > UINT32_MAX - CACHE_RELATIVE_MAX)

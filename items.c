@@ -109,7 +109,7 @@ ALWAYS_INLINE void write_on(struct value_cursor *to, struct str bytes) {
 
 void item_fill(struct item *item, const struct item_spec *spec, struct item_shape shape) {
     struct value_cursor kept = spec->kept ? item_value(spec->kept) : (struct value_cursor){0};
-    if (!(shape.extras & EXTRA_CHAIN)) {
+    if (!item_has_shape(item, shape)) {
         item->extras = shape.extras;
         item->inline_length = shape.value_length;
     }

@@ -33,9 +33,13 @@ static const char *parse_flag(struct str token, struct meta_flags *flags) {
         return NULL;
     case 'O':
         return token.len <= OPAQUE_MAX ? NULL : "CLIENT_ERROR opaque token too long";
+    // clang-format off
+    case 'b': case 'c': case 'f': case 'h': case 'k': case 'l': case 'q':
+    case 's': case 't': case 'u': case 'v': case 'x': case 'I': case 'L': case 'P':
+        // clang-format on
+        return NULL;
     default:
-        return token.at[0] && strchr("vfcktsqhlubxILP", token.at[0]) ? NULL
-                                                                     : "CLIENT_ERROR invalid flag";
+        return "CLIENT_ERROR invalid flag";
     }
 }
 
@@ -48,7 +52,8 @@ static const char *decode_key(struct request *request) {
 }
 
 const char *meta_parse(struct request *request, unsigned first, struct meta_flags *flags) {
-    *flags = (struct meta_flags){.delta = 1};
+    static const struct meta_flags defaults = {.delta = 1};
+    *flags = defaults;
     if (request->arg_count + 1 > META_TOKENS_MAX)
         return "CLIENT_ERROR options flags are too long";
     for (unsigned i = first; i < request->arg_count; i++) {
@@ -67,11 +72,22 @@ const char *meta_parse(struct request *request, unsigned first, struct meta_flag
     return meta_has(flags, 'b') ? decode_key(request) : NULL;
 }
 
-static void put_key(struct buf *out, const struct request *request, const struct cache_item *item) {
-    bool binary = item && item->binary_key;
+bool meta_needs_base64(const struct request *request, const struct cache_item *item) {
+    struct str key = request->key.name;
+    bool came_so = key.at == request->decoded_key;
+    if (!item || !item->stored)
+        return came_so;
+    /* The binary protocol stores keys that would break a line. */
+    bool breaks_line = false;
+    for (size_t i = 0; came_so && i < key.len; i++)
+        breaks_line |= (unsigned char)key.at[i] <= ' ';
+    return item->binary_key || breaks_line;
+}
+
+OUT_OF_LINE static void put_key(struct buf *out, const struct request *request,
+                                const struct cache_item *item) {
     buf_put(out, STR(" k"));
-    /* A key that came in base64 goes back so, whatever its bytes: they might end the line. */
-    if (binary || request->key.name.at == request->decoded_key) {
+    if (meta_needs_base64(request, item)) {
         base64_encode(out, request->key.name);
         buf_put(out, STR(" b"));
     } else {
@@ -84,8 +100,8 @@ static void put_number(struct buf *out, char letter, uint64_t number) {
     buf_put_u64(out, number);
 }
 
-static void put_fact(struct session *session, char letter, const struct cache_item *item,
-                     uint64_t expires) {
+OUT_OF_LINE static void put_fact(struct session *session, char letter,
+                                 const struct cache_item *item, uint64_t expires) {
     struct buf *out = &session->reply->bytes;
     switch (letter) {
     case 'c':
@@ -123,7 +139,7 @@ void meta_put_answers(struct session *session, const struct request *request, un
             put_key(&session->reply->bytes, request, facts->item);
         } else if (letter == 'T' && facts->item) {
             expires = facts->item->expires;
-        } else if (letter != 'v' && strchr(facts->letters, letter)) {
+        } else if (facts->letters & META_BIT(letter)) {
             put_fact(session, letter, facts->item, expires);
         }
     }

@@ -30,9 +30,12 @@ static inline bool meta_has(const struct meta_flags *flags, char letter) {
  * its hash is then out of date. Returns an error line or NULL. */
 const char *meta_parse(struct request *request, unsigned first, struct meta_flags *flags);
 
+/* Whether a reply gives the key in base64: as the item was stored, or without one as it came. */
+bool meta_needs_base64(const struct request *request, const struct cache_item *item);
+
 /* What a reply can tell. */
 struct meta_facts {
-    const char *letters; /* the flags that this reply answers, beside k and O */
+    uint64_t letters; /* META_BITs of the flags that this reply answers, beside k and O */
     const struct cache_item *item;
     uint64_t earlier_expires; /* for a t that stands before the T */
 };

@@ -137,7 +137,7 @@ static void put_outcome(struct session *session, const struct request *request, 
 
 /* Handlers */
 
-static void put_hit(void *context, const struct cache_hit *hit) {
+HOT_PATH static void put_hit(void *context, const struct cache_hit *hit) {
     const struct packet *packet = context;
     const struct opcode *opcode = packet->request->command;
     uint32_t flags = htobe32(hit->item.flags);

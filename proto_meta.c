@@ -41,25 +41,28 @@ static void put_status(struct session *session, const struct request *request,
         put_line(session, request, (struct str){codes[status], 2}, first, facts);
 }
 
-static const struct meta_facts no_facts = {.letters = ""};
+#define ITEM_FACTS                                                                                 \
+    (META_BIT('c') | META_BIT('f') | META_BIT('h') | META_BIT('l') | META_BIT('s') | META_BIT('t'))
+
+static const struct meta_facts no_facts = {0};
 
 struct meta_get {
     struct session *session;
     const struct request *request;
-    struct meta_flags flags;
+    const struct meta_flags *flags;
 };
 
-static void put_hit(void *context, const struct cache_hit *hit) {
+HOT_PATH static void put_hit(void *context, const struct cache_hit *hit) {
     const struct meta_get *get = context;
     struct session *session = get->session;
     const struct cache_item *item = &hit->item;
-    bool unchanged = meta_has(&get->flags, 'C') && get->flags.cas == item->cas && item->cas != 0;
-    bool with_value = meta_has(&get->flags, 'v') && !unchanged;
+    bool unchanged = meta_has(get->flags, 'C') && get->flags->cas == item->cas && item->cas != 0;
+    bool with_value = meta_has(get->flags, 'v') && !unchanged;
     session_put(session, with_value ? STR("VA ") : STR("HD"));
     if (with_value)
         buf_put_u64(&session->reply->bytes, item->length);
     meta_put_answers(session, get->request, AFTER_KEY,
-                     &(struct meta_facts){"cfhlst", item, hit->earlier_expires});
+                     &(struct meta_facts){ITEM_FACTS, item, hit->earlier_expires});
     if (item->token_sent)
         session_put(session, STR(" Z"));
     if (item->stale)
@@ -74,9 +77,10 @@ static void put_hit(void *context, const struct cache_hit *hit) {
 }
 
 static void meta_get(struct session *session, struct request *request) {
-    struct meta_get get = {.session = session, .request = request};
-    const struct meta_flags *flags = &get.flags;
-    if (!read_flags(session, request, &get.flags, NULL))
+    struct meta_flags parsed;
+    const struct meta_flags *flags = &parsed;
+    struct meta_get get = {session, request, flags};
+    if (!read_flags(session, request, &parsed, NULL))
         return;
     struct get_req req = {
         .key = &request->key,
@@ -120,6 +124,7 @@ static const char *prepare_set(struct request *request) {
     struct store_req *store = &request->store;
     store->mode = (enum store_mode)(mode - modes);
     store->create = meta_has(&flags, 'N') && (*mode == 'A' || *mode == 'P');
+    store->meta = true;
     store->flags = flags.client_flags;
     store->exptime = store->create ? flags.create_ttl : flags.ttl;
     store->cas = flags.cas;
@@ -136,7 +141,7 @@ static void meta_set(struct session *session, struct request *request) {
     enum cache_status status = cache_store(session->ctx, &request->store, &result);
     struct cache_item item = {.cas = result.cas, .length = result.length};
     put_status(session, request, status, request->hides_success, AFTER_LENGTH,
-               &(struct meta_facts){.letters = "cs", .item = &item});
+               &(struct meta_facts){.letters = META_BIT('c') | META_BIT('s'), .item = &item});
 }
 
 static void meta_delete(struct session *session, struct request *request) {
@@ -193,7 +198,8 @@ static void meta_arith(struct session *session, struct request *request) {
     enum cache_status status = cache_arith(session->ctx, &req, &result);
     struct cache_item item = {
         .cas = result.cas, .expires = result.expires, .length = result.length};
-    struct meta_facts facts = {status == CACHE_OK ? "ct" : "", &item, result.earlier_expires};
+    struct meta_facts facts = {status == CACHE_OK ? META_BIT('c') | META_BIT('t') : 0, &item,
+                               result.earlier_expires};
     if (status == CACHE_OK && meta_has(&flags, 'v') && !meta_has(&flags, 'q'))
         put_number(session, request, result.number, &facts);
     else
@@ -205,7 +211,7 @@ static void put_description(void *context, const struct cache_hit *hit) {
     const struct cache_item *item = &hit->item;
     struct buf *out = &get->session->reply->bytes;
     buf_put(out, STR("ME "));
-    if (item->binary_key || meta_has(&get->flags, 'b'))
+    if (meta_needs_base64(get->request, item))
         base64_encode(out, item->key);
     else
         buf_put(out, item->key);
@@ -216,8 +222,9 @@ static void put_description(void *context, const struct cache_hit *hit) {
 }
 
 static void meta_debug(struct session *session, struct request *request) {
-    struct meta_get get = {.session = session, .request = request};
-    if (!read_flags(session, request, &get.flags, NULL))
+    struct meta_flags flags;
+    struct meta_get get = {session, request, &flags};
+    if (!read_flags(session, request, &flags, NULL))
         return;
     struct get_req req = {.key = &request->key,
                           .on_hit = put_description,

@@ -59,7 +59,7 @@ static void text_get(struct session *session, struct request *request) {
         session_put(session, STR("END\r\n"));
 }
 
-static const char *prepare_store(struct request *request) {
+HOT_PATH static const char *prepare_store(struct request *request) {
     const struct command *command = request->command;
     struct store_req *store = &request->store;
     store->mode = command->mode;

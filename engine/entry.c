@@ -147,10 +147,10 @@ uint64_t entry_new_serial(struct entry *entry) {
     return serial;
 }
 
-static void apply_meta(struct entry *entry, const struct item_meta *meta) {
-    item_set_meta(entry->item, meta);
+static void apply_meta(struct entry *entry, struct item *item, const struct item_meta *meta) {
+    item_set_meta(item, meta);
     entry->stripe->last_serial = MAX(entry->stripe->last_serial, meta->serial);
-    crawler_note_expiry(entry->item, meta->expires);
+    crawler_note_expiry(item, meta->expires);
 }
 
 static void *take_free_chunk(void *ctx, unsigned cls) {
@@ -184,10 +184,28 @@ static bool fall_short(struct entry *entry, enum shortage shortage) {
     return false;
 }
 
-bool entry_write(struct entry *entry, const struct item_spec *spec) {
+/* A key keeps its record of use through a new value, and through an eviction. */
+static void install(struct entry *entry, struct item *item, size_t size, bool from_ghost) {
+    struct item *old = entry->item;
+    unsigned uses = old || from_ghost ? standing_uses(*slot_standing(entry->slot)) : 0;
+    uint16_t standing = standing_of(size, uses, 0);
+    entry->item = item;
+    if (!old) {
+        assoc_insert(entry->stripe, entry->key.hash, entry->slot, item, standing);
+        entry->added = true;
+        return;
+    }
+    *slot_standing(entry->slot) = standing;
+    if (item != old) {
+        assoc_replace(entry->slot, item);
+        discard(entry->ctx, old);
+    }
+}
+
+/* For a new key, or a value of another size. */
+static bool write_anew(struct entry *entry, const struct item_spec *spec, struct item_shape shape) {
     struct cache_ctx *ctx = entry->ctx;
     struct item *old = entry->item;
-    struct item_shape shape = item_shape(spec);
     struct slot ghost = {0};
     if (!old) {
         ghost = assoc_find_ghost(entry->stripe, entry->key.hash);
@@ -201,28 +219,25 @@ bool entry_write(struct entry *entry, const struct item_spec *spec) {
         entry->wanted_shape = shape;
         return fall_short(entry, SHORT_OF_CHUNKS);
     }
-
     size_t old_size = old ? account(ctx, old, false) : 0;
     if (item == old)
         item_fill(item, spec, shape);
     item->kind = CHUNK_LINKED;
-    entry->item = item;
-    apply_meta(entry, &spec->meta);
+    apply_meta(entry, item, &spec->meta);
     size_t size = account(ctx, item, true);
     ctx->tally.filled += size - MIN(size, old_size);
+    install(entry, item, size, ghost.bucket != NULL);
+    return true;
+}
 
-    /* A key keeps its record of use through a new value, and through an eviction. */
-    unsigned uses = old || ghost.bucket ? standing_uses(*slot_standing(entry->slot)) : 0;
-    if (!old) {
-        assoc_insert(entry->stripe, entry->key.hash, entry->slot, item, standing_of(size, uses, 0));
-        entry->added = true;
-        return true;
-    }
-    *slot_standing(entry->slot) = standing_of(size, uses, 0);
-    if (item != old) {
-        assoc_replace(entry->slot, item);
-        discard(ctx, old);
-    }
+bool entry_write(struct entry *entry, const struct item_spec *spec) {
+    struct item *old = entry->item;
+    struct item_shape shape = item_shape(spec);
+    if (!old || item_chain(old) || !item_has_shape(old, shape))
+        return write_anew(entry, spec, shape);
+    item_fill(old, spec, shape);
+    apply_meta(entry, old, &spec->meta);
+    *slot_standing(entry->slot) = standing_renewed(*slot_standing(entry->slot), 0);
     return true;
 }
 
@@ -230,7 +245,7 @@ bool entry_update(struct entry *entry, const struct item_meta *meta) {
     if (!item_holds_meta(entry->item, meta))
         return entry_write(
             entry, &(struct item_spec){.meta = *meta, .key = entry->key.name, .kept = entry->item});
-    apply_meta(entry, meta);
+    apply_meta(entry, entry->item, meta);
     return true;
 }
 

@@ -86,8 +86,7 @@ static void hold_back_stamps(struct bucket *bucket) {
     FOR_EACH_SLOT (index, (uint8_t)~bucket_match(bucket, TAG_EMPTY)) {
         uint16_t *standing = &bucket->standing[index];
         if (standing_age(*standing, policy.beat) > AGE_OLDEST)
-            *standing = (uint16_t)(*standing / POLICY_STAMPS * POLICY_STAMPS +
-                                   (policy.beat - AGE_OLDEST) % POLICY_STAMPS);
+            *standing = standing_renewed(*standing, AGE_OLDEST);
     }
     stripe_unlock(stripe);
 }

@@ -51,6 +51,12 @@ ALWAYS_INLINE unsigned standing_uses(uint16_t standing) {
     return standing / POLICY_STAMPS % POLICY_USES;
 }
 
+/* The same key, as last used `age` beats ago. */
+ALWAYS_INLINE uint16_t standing_renewed(uint16_t standing, unsigned age) {
+    return (uint16_t)(standing - standing % POLICY_STAMPS +
+                      (load_relaxed(&policy.beat) - age) % POLICY_STAMPS);
+}
+
 /* Among equals, the older key ranks lower. */
 ALWAYS_INLINE uint32_t standing_rank(uint16_t standing, uint32_t beat) {
     unsigned age = standing_age(standing, beat);
