@@ -14,6 +14,7 @@
 #include "net/accept.h"
 #include "net/http.h"
 #include "net/tls.h"
+#include "service/footprint.h"
 #include "service/process.h"
 #include "service/systemd.h"
 #include "thread.h"
@@ -111,6 +112,7 @@ static const struct module {
     bool (*start)(void);
     void (*stop)(void);
 } modules[] = {
+    {footprint_share_heaps, NULL},
     {process_detach, NULL},
     {start_events, stop_events},
     {NULL, process_withdraw}, /* the pid file stays until a successor can start */
@@ -127,6 +129,7 @@ static const struct module {
     {start_accepting, accept_stop},
     {process_redirect_log, NULL},
     {log_start, NULL},
+    {footprint_shed_libraries, NULL},
     {process_announce, NULL},
     {systemd_ready, systemd_stopping},
 };

@@ -13,6 +13,8 @@
 #include "net/udp.h"
 
 #define NOTICES_PER_READ 32
+#define SHED_NAPS 100
+#define SHED_NAP_US 100
 
 /* Upkeep rests between steps, so that a worker on the same core never waits for more than one. */
 #define UPKEEP_BURST_NS 200000
@@ -71,18 +73,26 @@ static struct worker *worker_with_longest_stall(void) {
     return found;
 }
 
+static void ask_to_shed(struct worker *worker) {
+    if (!atomic_exchange(&worker->asked_to_shed, true) &&
+        !try_notify(worker, &(struct notice){.kind = NOTICE_SHED}))
+        worker->asked_to_shed = false;
+}
+
 /* A worker can close only its own connections, so the task passes to whichever has the next to go.
- */
+ * If that one falls far behind, as when it has no core, we wait a little rather than take more. */
 static void shed(struct worker *self) {
-    while (budget_is_spent()) {
+    for (int naps = 0; budget_is_spent();) {
         struct worker *owner = worker_with_longest_stall();
-        if (owner != self) {
-            if (owner && !atomic_exchange(&owner->asked_to_shed, true) &&
-                !try_notify(owner, &(struct notice){.kind = NOTICE_SHED}))
-                owner->asked_to_shed = false;
-            return;
+        if (owner == self) {
+            conn_shed_one(self);
+            continue;
         }
-        conn_shed_one(self);
+        if (owner)
+            ask_to_shed(owner);
+        if (!budget_is_overdrawn() || naps++ == SHED_NAPS)
+            return;
+        usleep(SHED_NAP_US);
     }
 }
 
@@ -163,6 +173,8 @@ static void *run_upkeep(void *ctx) {
         do
             more = cache_upkeep(ctx);
         while (more && now_ns() < burst_end);
+        if (!more)
+            budget_trim();
         int64_t wake_ns = now_ns() + (more ? UPKEEP_REST_NS : UPKEEP_IDLE_NS);
         wake = (struct timespec){wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
     } while (sem_clockwait(&upkeep.stop, CLOCK_MONOTONIC, &wake) != 0);

@@ -1,5 +1,7 @@
 #include "net/budget.h"
 
+#include <malloc.h>
+
 #include "base/settings.h"
 
 /* A connection that has kept moving for a while may rest for as long again, up to this, before it
@@ -7,7 +9,10 @@
  * steps. */
 #define STEADY_CREDIT_MS 2000
 
+#define TRIM_BYTES (4 * MB)
+
 static _Atomic size_t used;
+static _Atomic size_t peak; /* since the last trim; roughly, as threads may race to raise it */
 
 void ledger_init(struct ledger *ledger) {
     TAILQ_INIT(&ledger->holdings);
@@ -34,6 +39,8 @@ void budget_record(struct ledger *ledger, struct holding *holding, size_t bytes,
         holding->since_ms = progress_ms;
     if (bytes != holding->bytes)
         used += bytes - holding->bytes;
+    if (bytes > holding->bytes && used > peak)
+        peak = used;
     holding->bytes = bytes;
     holding->stalled_ms = progress_ms + MIN(progress_ms - holding->since_ms, STEADY_CREDIT_MS);
     if (bytes > 0)
@@ -48,4 +55,15 @@ size_t budget_used(void) {
 
 bool budget_is_spent(void) {
     return load_relaxed(&used) > (size_t)settings.buffer_memory;
+}
+
+bool budget_is_overdrawn(void) {
+    return used > (size_t)(settings.buffer_memory + settings.buffer_memory / 16);
+}
+
+void budget_trim(void) {
+    if (peak > used + TRIM_BYTES) {
+        peak = used;
+        malloc_trim(0);
+    }
 }

@@ -31,3 +31,8 @@ void budget_record(struct ledger *ledger, struct holding *holding, size_t bytes,
 
 size_t budget_used(void);
 bool budget_is_spent(void);
+/* By more than a sixteenth. */
+bool budget_is_overdrawn(void);
+
+/* Returns freed buffers to the system after a crowd has left. For one thread, now and then. */
+void budget_trim(void);

@@ -1,5 +1,6 @@
 # The daemon as a system service: its options, warm restart, and what is installed and distributed.
-memcached_SOURCES += service/process.c service/process.h service/systemd.h
+memcached_SOURCES += service/footprint.c service/footprint.h \
+	service/process.c service/process.h service/systemd.h
 if HAVE_SYSTEMD
 memcached_SOURCES += service/systemd.c
 service_type = notify
