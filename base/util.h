@@ -35,6 +35,15 @@ ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size) {
         __builtin_prefetch(line);
 }
 
+/* Also takes the line from other cores, which gcc's builtin does only for chosen x86 processors. */
+ALWAYS_INLINE void prefetch_to_write(const void *address) {
+#if defined(__x86_64__)
+    __asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* For an atomic whose value orders nothing else. */
 #define load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
 #define store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)

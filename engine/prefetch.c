@@ -9,7 +9,7 @@ UNLOCKED_HINT HOT_PATH void cache_hash_key(struct cache_key *key) {
     key->hash = hash_key(key->name);
     key->home = assoc_home(stripe_for(key->hash), key->hash);
     __builtin_prefetch(key->home);
-    __builtin_prefetch(stripe_for(key->hash), 1);
+    prefetch_to_write(stripe_for(key->hash));
 }
 
 /* Returns whether the search is over. */
