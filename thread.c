@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "admin/prefix.h"
 #include "base/log.h"
 #include "net/udp.h"
 
@@ -170,9 +171,10 @@ static void *run_upkeep(void *ctx) {
     do {
         int64_t burst_end = now_ns() + UPKEEP_BURST_NS;
         bool more;
-        do
+        do {
             more = cache_upkeep(ctx);
-        while (more && now_ns() < burst_end);
+            more |= flush_prefix_upkeep(ctx);
+        } while (more && now_ns() < burst_end);
         if (!more)
             budget_trim();
         int64_t wake_ns = now_ns() + (more ? UPKEEP_REST_NS : UPKEEP_IDLE_NS);
@@ -226,6 +228,7 @@ void threads_stop(void) {
         if (workers[i]->running)
             pthread_join(workers[i]->thread, NULL);
     }
+    flush_prefix_finish(cache_context(0));
     while (worker_count > 0)
         free_worker(workers[--worker_count]);
     free(workers);

@@ -262,5 +262,6 @@ bool admin_start(void) {
 }
 
 void admin_stop(void) {
+    flush_prefix_finish(cache_context(0));
     detail_reset();
 }

@@ -1,16 +1,29 @@
 #include "admin/prefix.h"
 
+#include <pthread.h>
+#include <sys/queue.h>
+
 #include "admin/job.h"
 #include "admin/watch.h"
 
+/* No flush starts while this many orphans wait, so at most one more for each connection can join
+ * them. */
+#define ORPHANS_MAX 64
+
 struct sweep {
     struct job job;
+    STAILQ_ENTRY(sweep) link; /* among the orphans */
     struct cache_cursor cursor;
     struct str prefix;
     uint64_t deleted;
     bool quiet, finished;
     char bytes[];
 };
+
+/* The lock guards the list, not the sweeps in it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static STAILQ_HEAD(, sweep) orphans = STAILQ_HEAD_INITIALIZER(orphans);
+static _Atomic unsigned orphan_count;
 
 static bool is_doomed(void *context, const struct cache_item *item) {
     struct sweep *sweep = context;
@@ -19,14 +32,16 @@ static bool is_doomed(void *context, const struct cache_item *item) {
     return doomed;
 }
 
-static void sweep_on(struct sweep *sweep, struct cache_ctx *ctx) {
-    for (int i = 0; i < WALKS_PER_STEP && !sweep->finished; i++)
+static void sweep_on(struct sweep *sweep, struct cache_ctx *ctx, int walks) {
+    for (int i = 0; i < walks && !sweep->finished; i++)
         sweep->finished = !cache_walk(ctx, &sweep->cursor, is_doomed, sweep);
+    if (sweep->finished)
+        watch_flushed_prefix(ctx, sweep->prefix);
 }
 
 static enum job_state step_sweep(struct job *job, struct session *session) {
     struct sweep *sweep = (struct sweep *)job;
-    sweep_on(sweep, session->ctx);
+    sweep_on(sweep, session->ctx, WALKS_PER_STEP);
     if (!sweep->finished)
         return JOB_BUSY;
     if (!sweep->quiet) {
@@ -37,15 +52,40 @@ static enum job_state step_sweep(struct job *job, struct session *session) {
     return JOB_DONE;
 }
 
-/* A busy job's connection neither reads nor writes, so a client that hangs up does not end it. Only
- * a failure to send earlier replies does, or the server's stop. The rest is then swept in one go,
- * since half a flush would leave stale keys that nobody knows of. */
 static void end_sweep(struct job *job, struct session *session) {
+    (void)session;
     struct sweep *sweep = (struct sweep *)job;
-    while (!sweep->finished)
-        sweep_on(sweep, session->ctx);
-    watch_flushed_prefix(session->ctx, sweep->prefix);
-    free(sweep);
+    if (sweep->finished) {
+        free(sweep);
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    STAILQ_INSERT_TAIL(&orphans, sweep, link);
+    orphan_count++;
+    pthread_mutex_unlock(&lock);
+}
+
+bool flush_prefix_upkeep(struct cache_ctx *ctx) {
+    if (orphan_count == 0)
+        return false;
+    pthread_mutex_lock(&lock);
+    struct sweep *sweep = STAILQ_FIRST(&orphans);
+    pthread_mutex_unlock(&lock);
+    cache_begin(ctx, -1);
+    sweep_on(sweep, ctx, 1);
+    if (sweep->finished) {
+        pthread_mutex_lock(&lock);
+        STAILQ_REMOVE_HEAD(&orphans, link);
+        orphan_count--;
+        pthread_mutex_unlock(&lock);
+        free(sweep);
+    }
+    return true;
+}
+
+void flush_prefix_finish(struct cache_ctx *ctx) {
+    while (flush_prefix_upkeep(ctx))
+        continue;
 }
 
 static void start_sweep(struct session *session, const struct request *request, struct str prefix) {
@@ -63,6 +103,8 @@ void flush_prefix_command(struct session *session, struct request *request) {
         answer(session, request, "CLIENT_ERROR flush_prefix not allowed");
     else if (request->args[0].len > CACHE_KEY_MAX)
         answer(session, request, BAD_FORMAT);
+    else if (orphan_count >= ORPHANS_MAX) /* said under noreply too, as the keys stay */
+        session_put(session, STR("SERVER_ERROR too many unfinished flushes\r\n"));
     else
         start_sweep(session, request, request->args[0]);
 }

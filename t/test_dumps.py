@@ -1,7 +1,9 @@
 """The commands that walk the cache: the dumps, and flush_prefix."""
 import base64
 import re
+import signal
 import socket
+import struct
 from collections import Counter
 
 from harness import KB, Op, wait_until
@@ -80,3 +82,40 @@ def test_flush_prefix_answers_a_client_that_has_half_closed(client):
     client.send("flush_prefix a:\r\n")
     client.sock.shutdown(socket.SHUT_WR)
     assert client.read_to_end() == b"DELETED 50000\r\n"
+
+
+def abandon(daemon, requests):
+    """Has the daemon find each request on a connection that is already reset. The reply to the
+    `version` before it then cannot be sent, which ends the connection in mid-command."""
+    clients = [daemon.connect() for _ in requests]
+    for client in clients:
+        assert client.ask("mn") == b"MN"
+    daemon.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: "T (stopped)" in daemon.proc("status").read_text())
+    for client, request in zip(clients, requests):
+        client.send(f"version\r\n{request}\r\n")
+        client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        client.close()
+    daemon.process.send_signal(signal.SIGCONT)
+
+
+def test_abandoned_flushes_are_bounded_and_let_the_worker_serve_others(start):
+    daemon = start("-t", 1)
+    client = daemon.connect()
+    client.set_many(numbered("kept:", 100_000) + numbered("a:", 1000))
+    abandon(daemon, ["flush_prefix a:"] * 200)
+    wait_until(lambda: client.stats()["curr_connections"] == 1)
+    assert 64 <= client.stats()["cmd_flush_prefix"] < 200
+    wait_until(lambda: client.stats()["curr_items"] == 100_000, "the keys to go")
+    wait_until(lambda: client.ask("flush_prefix a:") == b"DELETED 0", "room for another flush")
+
+
+def test_abandoned_flushes_end_before_the_cache_is_saved(start, tmp_path):
+    flags = ["-e", tmp_path / "cache"]
+    daemon = start(*flags)
+    client = daemon.connect()
+    client.set_many(item for group in range(40) for item in numbered(f"{group}:", 2500))
+    abandon(daemon, [f"flush_prefix {group}:" for group in range(1, 40)])
+    wait_until(lambda: client.stats()["cmd_flush_prefix"] == 39)
+    daemon.stop()
+    assert start(*flags).stats()["curr_items"] == 2500
