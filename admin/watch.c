@@ -13,6 +13,10 @@
 /* Each costs memory for its backlog, and a copy of every line. */
 #define WATCHERS_MAX 32
 
+/* Whoever follows `changes` has to start over after a lost line, and one burst of pipelined writes
+ * outruns watcher_logbuf_size. So it may exceed that, while all watchers hold less than this. */
+#define SHARED_BACKLOG (8 * MB)
+
 /* A stream is a set of the engine's kinds of event, and of this one of our own. */
 #define EVENT_CONNECTION (1U << 30)
 
@@ -43,6 +47,7 @@ struct watcher {
     LIST_ENTRY(watcher) link;
     unsigned kinds;
     struct buf queue;
+    size_t backlog;   /* bytes of events in `queue` and `taken` */
     uint64_t skipped; /* lines lost since the last in the queue */
 };
 
@@ -50,6 +55,7 @@ struct watcher {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, watcher) watchers;
 static unsigned watcher_count;
+static size_t total_backlog;
 static _Atomic unsigned watched;
 static struct buf line;
 static uint64_t line_count;
@@ -74,9 +80,14 @@ static void begin_line_about(const char *type, struct str key) {
 
 /* After one loss it takes no more, so that the notice of the loss stands where the gap is. */
 static bool has_room(struct watcher *watcher) {
-    return watcher->skipped == 0 && !line.failed &&
-           watcher->queue.len + line.len <= (size_t)settings.watcher_logbuf_size &&
-           buf_reserve(&watcher->queue, line.len);
+    bool fits = watcher->queue.len + line.len <= (size_t)settings.watcher_logbuf_size ||
+                (watcher->kinds & EVENT_CHANGE && total_backlog + line.len <= SHARED_BACKLOG);
+    return fits && watcher->skipped == 0 && !line.failed && buf_reserve(&watcher->queue, line.len);
+}
+
+static void set_backlog(struct watcher *watcher, size_t bytes) {
+    total_backlog = total_backlog - watcher->backlog + bytes;
+    watcher->backlog = bytes;
 }
 
 static void publish(struct cache_ctx *ctx, unsigned kind) {
@@ -87,6 +98,7 @@ static void publish(struct cache_ctx *ctx, unsigned kind) {
             continue;
         if (has_room(watcher)) {
             buf_put(&watcher->queue, buf_str(&line));
+            set_backlog(watcher, watcher->backlog + line.len);
             stat_inc(cache_stats(ctx), log_watcher_sent);
         } else {
             watcher->skipped++;
@@ -207,6 +219,7 @@ static void take_queue(struct watcher *watcher) {
     watcher->taken = watcher->queue;
     watcher->queue = (struct buf){0};
     watcher->skipped = 0;
+    set_backlog(watcher, watcher->taken.len);
     pthread_mutex_unlock(&lock);
     if (skipped > 0)
         buf_printf(&watcher->taken, "skipped=%" PRIu64 "\n", skipped);
@@ -232,6 +245,7 @@ static void end_watcher(struct job *job, struct session *session) {
     pthread_mutex_lock(&lock);
     LIST_REMOVE(watcher, link);
     watcher_count--;
+    set_backlog(watcher, 0);
     observe_what_is_watched();
     pthread_mutex_unlock(&lock);
     stat_add(cache_stats(session->ctx), log_watchers, -(uint64_t)1);

@@ -64,6 +64,23 @@ def test_a_slow_watcher_is_told_what_it_lost(start):
     assert skipped > 0 and received + skipped == 1000
 
 
+def test_watchers_of_changes_share_a_larger_backlog(start):
+    daemon = start("-o", "watcher_logbuf_size=1")
+    client = daemon.connect()
+    burst = [("#" * 250, "")] * 4000  # 3 MB of lines
+
+    def loses_lines():
+        before = client.stats()["log_watcher_skipped"]
+        client.set_many(burst)
+        return client.stats()["log_watcher_skipped"] > before
+
+    for _ in range(2):  # A watcher that leaves gives its share back.
+        with watch(daemon, "changes"):
+            assert not loses_lines()
+            wait_until(loses_lines, "the backlog to fill")
+        wait_until(lambda: client.stats()["log_watchers"] == 0)
+
+
 def test_watchers_are_counted_and_limited(daemon, client):
     watchers = [watch(daemon, "mutations deletions") for _ in range(32)]
     assert client.ask("watch").startswith(b"WATCHER_TOO_MANY")
