@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import KB, MB, SANITIZED, Op, wait_until
-from cluster.pools import contents, failure, mcctl, needs_mcctl
+from harness import KB, MB, SANITIZED, Op, store_request, wait_until
+from cluster.pools import contents, failure, mcctl, needs_mcctl, php_memcached
 
 pytestmark = needs_mcctl
 
@@ -121,6 +121,53 @@ def test_what_clients_do_on_the_target_stands(pair, launch):
     wait_for_later_write(source, target)
     copy.finish()
     assert contents(pair[1], keys) == dict.fromkeys(keys[:3], "mine")
+
+
+def test_a_touch_on_the_target_stands(start_either, start, launch):
+    pair = [start_either(), start()]
+    source, target = (server.connect() for server in pair)
+    source.set("session", "v", ttl=1000)
+    copy = launch("copy", *names(pair)).caught_up()
+    assert target.ask("touch session 9000") == b"TOUCHED"
+    wait_for_later_write(source, target)
+    source.ask("touch session 2000")
+    copy.finish()
+    assert describe(target, b"session")[2] > 8000
+
+
+def test_cas_works_on_a_copy(pair):
+    pair[0].connect().set("key", "old")
+    mcctl("copy", "--once", *names(pair))
+    assert php_memcached(pair[1].server, "modula", """
+        $token = $cache->get('key', null, Memcached::GET_EXTENDED)['cas'];
+        echo json_encode([$cache->cas($token, 'key', 'first'), $cache->cas($token, 'key', 'late')]);
+        """) == "[true,false]"
+    mcctl("copy", "--once", *names(pair))
+    assert contents(pair[1], ["key"]) == {"key": "first"}
+
+
+def test_a_delete_reaches_the_copy_of_an_evicted_item(start, launch):
+    pair = [start(), start()]
+    source, target = (server.connect() for server in pair)
+    large = dict.fromkeys(ITEMS, "x" * 4 * KB)
+    source.set_many(large.items())
+    copy = launch("copy", *names(pair)).caught_up()
+    assert source.ask("cache_memlimit 8") == b"OK"
+    evicted = wait_until(lambda: large.keys() - contents(pair[0], large).keys(), "evictions")
+    for key in evicted:
+        source.ask(f"delete {key}")
+    copy.finish()
+    assert not target.get_many(evicted)
+
+
+def test_a_standby_keeps_up_with_a_burst_of_new_keys(start, launch):
+    pair = [start(), start()]
+    copy = launch("copy", *names(pair)).caught_up()
+    burst = b"".join(store_request(number, "v", noreply=True) for number in range(60000))
+    assert pair[0].connect().ask(burst + b"mn") == b"MN"
+    copy.finish()
+    assert "dropped" not in copy.output
+    assert pair[1].stats()["curr_items"] == 60000
 
 
 def test_missed_changes_are_repaired(start_either, launch):

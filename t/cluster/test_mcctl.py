@@ -27,6 +27,8 @@ LOCATE = ["locate", "--placement", "ketama", "--servers"]
     ([*LOCATE, ":1"], "':1'"),
     ([*LOCATE, "[::1:1"], "'[::1:1'"),
     ([*LOCATE, "a:1,,b:1"], "entry 2 is empty"),
+    ([*LOCATE, "a:1,"], "entry 2 is empty"),
+    ([*LOCATE, "a\tb:1"], "'a?b:1'"),
     ([*LOCATE, "a:1,a:1:2"], "a:1 is in it twice"),
     (["copy", "/a"], "needs SOURCE TARGET"),
     (["copy", "/a", "/a"], "both source and target"),
@@ -44,6 +46,20 @@ def test_lists_and_keys_are_read_as_people_type_them():
     typed = mcctl("locate", "--placement", "Ketama", "--servers", " a:1, [::1]:2 ,/run/c.sock:3",
                   input="\ufeffone\r\n\r\n two \r\nthree")
     assert typed.stdout == clean
+    saved = mcctl(*LOCATE, "\ufeffa:1\r\n\r\n[::1]:2,\r\n /run/c.sock:3\r",
+                  input="one\rtwo\rthree\r")
+    assert saved.stdout == clean
+
+
+def test_a_file_that_is_not_a_list_of_keys_is_refused():
+    done = mcctl(*LOCATE, "a:1", input="one\ntwo\t2\n", check=False)
+    assert done.returncode == 1 and "line 2: 'two?2' has a control byte" in done.stderr
+
+
+def test_only_keys_and_top_have_a_default_server():
+    for command in ("keys", "top"):
+        assert "Default: 127.0.0.1:11211." in mcctl(command, "--help").stdout
+    assert "needs --servers" in failure("locate", "--placement", "ketama", "key")
 
 
 def test_the_manual_covers_every_command_option_and_placement():
@@ -168,6 +184,12 @@ def test_copy_shows_progress_on_a_terminal(start, terminal):
     source.connect().set_many((f"key:{number}", "v") for number in range(10000))
     terminal.run("copy", "--once", "--rate", 300, source.server, target.server)
     wait_until(lambda: terminal.shows(r"copying \[#+\.+\] +\d+%"))
+
+
+def test_a_terminal_gets_keys_escaped(daemon, client, terminal):
+    client.set("a\x9b2J%", "v")
+    terminal.run("keys", "--servers", daemon.server)
+    wait_until(lambda: terminal.shows("a%C2%9B2J%25\nstatus 0"))
 
 
 def test_top_shows_traffic_hot_keys_and_a_lost_server(start, start_stock, terminal):

@@ -180,3 +180,26 @@ def test_a_pool_with_replicas_grows(start_either):
     mcctl(*command(old, new, "ketama"), "--once", "--replicas", 1)
     for index, server in enumerate(servers):
         assert contents(server, ITEMS).keys() == set(keys_with_replicas(new, index))
+
+
+def test_the_copies_of_an_unfinished_rebalance_never_come_to_life(start_either, launch):
+    three, four = grow(start_either, "modula")
+    rebalance = launch(*command(three, four, "modula")).caught_up()
+    rebalance.send(signal.SIGHUP)
+    rebalance.wait()
+    two = Pool(three.servers[:2], "modula", ITEMS)
+    mcctl(*command(three, two, "modula"), "--once")
+    for key in ITEMS:
+        assert two.client(key).ask(f"delete {key}") == b"DELETED"
+    mcctl(*command(two, four, "modula"), "--once")
+    assert four.read() == {}
+
+
+def test_a_signal_before_catching_up_deletes_nothing(start_either, launch):
+    old, new = grow(start_either, "modula")
+    rebalance = launch(*command(old, new, "modula"), "--rate", 200)
+    wait_until(lambda: new.servers[3].stats()["curr_items"] > 0)
+    rebalance.send(signal.SIGINT)
+    assert rebalance.wait() == 1
+    assert "interrupted" in rebalance.output and "Caught up" not in rebalance.output
+    assert old.read() == ITEMS

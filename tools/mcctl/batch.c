@@ -91,9 +91,16 @@ static struct span read_source(struct batch *batch, struct entry *first) {
     return span;
 }
 
-static bool is_same_item(const struct item *a, const struct item *b) {
-    return a->flags == b->flags && (a->ttl == NO_TTL) == (b->ttl == NO_TTL) &&
-           MAX(a->ttl, b->ttl) - MIN(a->ttl, b->ttl) <= TTL_TOLERANCE && str_eq(a->value, b->value);
+static bool is_same_ttl(uint64_t a, uint64_t b) {
+    return (a == NO_TTL) == (b == NO_TTL) && MAX(a, b) - MIN(a, b) <= TTL_TOLERANCE;
+}
+
+/* A touch leaves the CAS value as it is, so only the guard can tell that a TTL is a client's. */
+static bool is_current(const struct node *target, const struct entry *entry,
+                       const struct item *copy) {
+    const struct item *original = &entry->item;
+    return original->flags == copy->flags && str_eq(original->value, copy->value) &&
+           (is_same_ttl(original->ttl, copy->ttl) || guard_is_claimed(&target->guard, entry->key));
 }
 
 /* After the switch, a missing item may be one that a client deleted. quickslab reports that, and
@@ -128,7 +135,7 @@ static enum action decide(const struct batch *batch, const struct node *target,
         return guard_allows(&target->guard, entry->key) ? ADD : LEAVE;
     /* An equal copy is rewritten to follow this source, unless replicas would take turns at it. */
     bool keeps_mark = follows_source || options.replicas > 0;
-    return keeps_mark && is_same_item(&entry->item, found) ? LEAVE : REPLACE;
+    return keeps_mark && is_current(target, entry, found) ? LEAVE : REPLACE;
 }
 
 /* Sets each entry's action. */

@@ -79,9 +79,21 @@ const char *printable(struct str text) {
     return shown;
 }
 
-struct str typed_line(struct str line) {
+struct str next_typed_line(struct str *text) {
     struct str mark = STR("\xef\xbb\xbf");
-    return str_trim(str_starts_with(line, mark) ? str_skip(line, mark.len) : line);
+    *text = str_trim(str_starts_with(*text, mark) ? str_skip(*text, mark.len) : *text);
+    struct str line = {text->at, 0};
+    while (line.len < text->len && line.at[line.len] != '\r' && line.at[line.len] != '\n')
+        line.len++;
+    *text = str_skip(*text, line.len);
+    return str_trim(line);
+}
+
+bool has_control_byte(struct str text) {
+    for (size_t i = 0; i < text.len; i++)
+        if (iscntrl((unsigned char)text.at[i]))
+            return true;
+    return false;
 }
 
 void *allocated(void *pointer) {

@@ -19,8 +19,11 @@ void put_bar(struct buf *out, double share, int width);
 /* A server's reply, shortened and safe to print. Valid until the next call. */
 const char *printable(struct str text);
 
-/* A line of the user's, without a byte order mark or white space around it. */
-struct str typed_line(struct str line);
+/* Takes the next line that is not blank from text that the user wrote, without a byte order mark
+ * or white space around it. Empty at the end. */
+struct str next_typed_line(struct str *text);
+
+bool has_control_byte(struct str text);
 
 /* Returns `pointer`, or dies if the allocation that made it failed. */
 void *allocated(void *pointer) __attribute__((returns_nonnull));

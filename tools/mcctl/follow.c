@@ -7,8 +7,9 @@
 
 #define CHECK_SECONDS 0.1
 
-/* Of one server in one step. This bounds its queue of changed keys. */
-#define MAX_EVENTS 16384
+/* Of one server in one step. This bounds its queue of changed keys, and the echoes of our own
+ * writes that a target must hold until the next step. */
+#define MAX_EVENTS 4096
 
 static void warn_of_blind_spots(const struct node *node) {
     if (node->feed.kind == FEED_NONE || node->feed.kind == FEED_EVERYTHING)
@@ -76,7 +77,9 @@ static void on_sweeping_event(struct follower *follower, struct node *node,
     }
     if (node->to_index >= 0 && node->feed.kind == FEED_EVERYTHING &&
         follower->job->may_be_switched && !node->guard.is_closed) {
-        tell_user("%s %s, so no more items are added there.", node->server->name, what);
+        warn_user("%s %s, so no more items are added there. If no client uses the targets yet, "
+                  "stop mcctl with SIGHUP and run it again.",
+                  node->server->name, what);
         node->guard.is_closed = true;
     }
 }

@@ -28,14 +28,18 @@ void guard_claim(struct guard *guard, struct str key) {
         setbit(guard->claimed, filter_bit(hash, probe));
 }
 
-bool guard_allows(const struct guard *guard, struct str key) {
-    if (guard->is_closed || !guard->claimed)
-        return !guard->is_closed;
+bool guard_is_claimed(const struct guard *guard, struct str key) {
+    if (!guard->claimed)
+        return false;
     uint64_t hash = XXH3_64bits(key.at, key.len);
     for (unsigned probe = 0; probe < FILTER_PROBES; probe++)
         if (isclr(guard->claimed, filter_bit(hash, probe)))
-            return true;
-    return false;
+            return false;
+    return true;
+}
+
+bool guard_allows(const struct guard *guard, struct str key) {
+    return !guard->is_closed && !guard_is_claimed(guard, key);
 }
 
 static size_t add_slot(struct str key) {

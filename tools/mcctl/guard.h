@@ -1,7 +1,7 @@
 /* guard.h: the keys that clients have touched on a target, and that mcctl must not add there.
  *
  * CAS protects a client's value, but a delete leaves nothing to compare with. The guard remembers
- * such keys in fixed memory. It errs only towards a cache miss. */
+ * such keys in fixed memory. It forgets none, but may take a key for one of them. */
 #pragma once
 
 #include "base/str.h"
@@ -16,6 +16,9 @@ struct guard {
 void guard_free(struct guard *guard);
 
 void guard_claim(struct guard *guard, struct str key);
+bool guard_is_claimed(const struct guard *guard, struct str key);
+
+/* Whether the key may be added. */
 bool guard_allows(const struct guard *guard, struct str key);
 
 /* A client's delete may be on its way through the feed while mcctl adds the key. Until `barrier`

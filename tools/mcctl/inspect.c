@@ -1,5 +1,4 @@
 /* inspect.c: the commands that change nothing: locate, plan and keys. */
-#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,12 +19,8 @@ static void print_key(struct str key, const char *server) {
     static int is_terminal = -1;
     if (is_terminal < 0)
         is_terminal = isatty(STDOUT_FILENO);
-    bool escape = is_terminal;
-    for (size_t i = 0; i < key.len; i++)
-        escape |= key.at[i] == ' ' || iscntrl((unsigned char)key.at[i]);
-
     line.len = 0;
-    if (escape)
+    if (is_terminal || has_control_byte(key) || memchr(key.at, ' ', key.len))
         percent_escape(&line, key);
     else
         buf_put(&line, key);
@@ -48,10 +43,15 @@ static void locate_key(const struct placement *placement, struct str key) {
 static void locate_input(const struct placement *placement) {
     char *line = NULL;
     size_t room = 0;
-    for (ssize_t length; (length = getline(&line, &room, stdin)) > 0;) {
-        struct str key = typed_line((struct str){line, (size_t)length});
-        if (key.len > 0)
+    size_t number = 1;
+    for (ssize_t length; (length = getline(&line, &room, stdin)) > 0; number++) {
+        struct str text = {line, (size_t)length};
+        for (struct str key; (key = next_typed_line(&text)).len > 0;) {
+            if (has_control_byte(key))
+                die("line %zu: '%s' has a control byte; expected plain text with one key a line",
+                    number, printable(key));
             locate_key(placement, key);
+        }
     }
     if (ferror(stdin))
         die("cannot read the keys: %s", strerror(errno));

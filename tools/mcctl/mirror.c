@@ -38,6 +38,7 @@ struct mirror {
     struct job job;
     struct follower follower;
     struct batch **batches; /* one for each node */
+    bool is_move;           /* a rebalance, which removes the originals in the end */
     unsigned passes;
     int signals_heeded;
 
@@ -123,11 +124,19 @@ static bool check_copy(struct mirror *mirror, struct node *node, struct listed i
         return false;
     node->is_blank = false;
     struct node *source = followed_source(job, node, route, item.cas);
-    if (source)
+    if (source) {
         batch_add(mirror->batches[source - job->nodes], item.key, route);
-    else if (!job_is_old_home(job, route, node))
-        mirror->kept += marks_lookup(&node->marks, item.cas) == MARK_NONE;
-    return source != NULL;
+        return true;
+    }
+    if (job_is_old_home(job, route, node))
+        return false;
+    mark_t mark = marks_lookup(&node->marks, item.cas);
+    mirror->kept += mark == MARK_NONE;
+    /* Left by a rebalance of other pools that never finished. Nobody has kept it current. */
+    bool is_abandoned = mirror->is_move && mark != MARK_NONE && mark != MARK_SETTLED;
+    if (is_abandoned)
+        batch_withdraw(job, node, item.key);
+    return is_abandoned;
 }
 
 static bool copy_item(struct mirror *mirror, struct node *node, struct listed item) {
@@ -160,7 +169,9 @@ static bool discard_original(struct mirror *mirror, struct node *node, struct li
 
 static void report_findings(const struct mirror *mirror) {
     if (mirror->kept > 0)
-        tell_user("%" PRIu64 " items that clients wrote to the targets stay as they are.",
+        warn_user("%" PRIu64
+                  " items on the targets count as clients' writes, and stay as they are. "
+                  "If they are left from an earlier pool, they may be stale.",
                   mirror->kept);
     if (mirror->strays > 0)
         warn_user("%" PRIu64 " of %" PRIu64 " items are not where --from and --placement put "
@@ -263,6 +274,7 @@ static int run_mirror(struct server_list from, struct server_list to, const char
                       bool is_move) {
     static struct mirror mirror;
     struct job *job = &mirror.job;
+    mirror.is_move = is_move;
     job_open(job, from, to, placement);
     mirror.batches = allocated(calloc(job->node_count, sizeof(struct batch *)));
     for (struct node *node = job->nodes; node < job->end; node++) {

@@ -18,6 +18,7 @@ enum {
 };
 
 #define FOR(name) (1U << COMMAND_##name)
+#define ALL (~0U)
 #define MOVERS (FOR(rebalance) | FOR(copy))
 #define CONNECTORS (MOVERS | FOR(keys) | FOR(top))
 
@@ -43,7 +44,7 @@ static const struct option_row {
     uint64_t min;
     enum { FLAG, NUMBER, TEXT, LIST } kind;
     unsigned commands;
-    bool required;
+    unsigned required_by; /* those of them that take no default */
 } rows[] = {
 #define OPTION(field_, name_, kind_, argument_, commands_, help_, ...)                             \
     {.field = &options.field_,                                                                     \
@@ -56,10 +57,14 @@ static const struct option_row {
 #include "tools/mcctl/options.def"
 };
 
+static bool is_required(const struct option_row *row, const struct command *command) {
+    return row->commands & row->required_by & command->bit;
+}
+
 static void print_usage(const struct command *command) {
     printf("mcctl %s", command->name);
     for (const struct option_row *row = rows; row < rows + COUNT_OF(rows); row++)
-        if (row->required && (row->commands & command->bit))
+        if (is_required(row, command))
             printf(" --%s %s", row->name, row->argument);
     printf("%s%s\n    %s\n", *command->operands ? " " : "", command->operands, command->help);
 }
@@ -74,7 +79,7 @@ static _Noreturn void print_help(const struct command *only) {
         if (only && !(row->commands & only->bit))
             continue;
         printf("  --%s %-*s %s", row->name, 16 - (int)strlen(row->name), row->argument, row->help);
-        if (row->initial)
+        if (row->initial && !(only && is_required(row, only)))
             printf(" Default: %s.", row->initial);
         putchar('\n');
     }
@@ -132,10 +137,9 @@ static void read_options(const struct command *command, int argc, char **argv) {
         given[code - FIRST_ROW] = optarg ? optarg : "";
     }
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        bool applies = rows[i].commands & command->bit;
-        if (given[i] && !applies)
+        if (given[i] && !(rows[i].commands & command->bit))
             die("%s does not take --%s", command->name, rows[i].name);
-        if (!given[i] && applies && rows[i].required)
+        if (!given[i] && is_required(&rows[i], command))
             die("%s needs --%s %s", command->name, rows[i].name, rows[i].argument);
         if (given[i] || rows[i].initial)
             set_option(&rows[i], given[i] ? given[i] : rows[i].initial);

@@ -28,7 +28,8 @@ static struct server parse_server(struct str entry) {
     } else {
         host = str_cut(&rest, ':');
     }
-    if (host.len == 0 || (host.at[0] != '/' && memchr(host.at, ' ', host.len)))
+    if (host.len == 0 || has_control_byte(host) ||
+        (host.at[0] != '/' && memchr(host.at, ' ', host.len)))
         die("bad server '%s': expected host:port[:weight]", printable(entry));
 
     struct server server = {.host = copy_of(host), .weight = 1};
@@ -44,19 +45,25 @@ static struct server parse_server(struct str entry) {
     return server;
 }
 
-struct server_list servers_parse(const char *text) {
-    size_t count = 1;
-    for (const char *at = text; *at; at++)
-        count += *at == ',';
+static void add_server(struct server_list *list, struct server server) {
+    if (servers_find(list, server.name) >= 0)
+        die("bad list: %s is in it twice", server.name);
+    list->at = allocated(reallocarray(list->at, list->count + 1, sizeof(*list->at)));
+    list->at[list->count++] = server;
+}
 
-    struct server_list list = {allocated(calloc(count, sizeof(*list.at))), 0};
-    for (struct str rest = str_of(text); list.count < count; list.count++) {
-        struct str entry = str_trim(str_cut(&rest, ','));
+/* Nothing beside a comma is refused: it is often a shell variable that was not set. */
+struct server_list servers_parse(const char *text) {
+    struct server_list list = {0};
+    struct str rest = str_of(text);
+    for (bool more = true; more;) {
+        more = memchr(rest.at, ',', rest.len) != NULL;
+        struct str lines = str_cut(&rest, ',');
+        struct str entry = next_typed_line(&lines);
         if (entry.len == 0)
             die("bad list '%s': entry %zu is empty", printable(str_of(text)), list.count + 1);
-        list.at[list.count] = parse_server(entry);
-        if (servers_find(&list, list.at[list.count].name) >= 0)
-            die("bad list: %s is in it twice", list.at[list.count].name);
+        for (; entry.len > 0; entry = next_typed_line(&lines))
+            add_server(&list, parse_server(entry));
     }
     return list;
 }

@@ -15,7 +15,8 @@ struct server_list {
     size_t count;
 };
 
-/* Reads "host:port[:weight],...", or dies naming the bad entry. The list is never freed. */
+/* Reads host:port[:weight] entries between commas or line ends, or dies naming the bad one.
+ * The list is never freed. */
 struct server_list servers_parse(const char *text);
 
 /* The position of the server with that name, or -1. */

@@ -195,8 +195,10 @@ static const char *read_credentials(void) {
     char *line = NULL;
     size_t room = 0;
     struct str entry = STR("");
-    while (entry.len == 0 && getline(&line, &room, file) > 0)
-        entry = typed_line(str_of(line));
+    while (entry.len == 0 && getline(&line, &room, file) > 0) {
+        struct str text = str_of(line);
+        entry = next_typed_line(&text);
+    }
     fclose(file);
 
     struct str user = str_trim(str_cut(&entry, ':'));
