@@ -29,7 +29,7 @@
 #include "tools/mcctl/options.h"
 
 /* Passes that look for unreported changes rest this long, plus this many times their own length. */
-#define REST_SECONDS 1
+#define REST_SECONDS 0.1
 #define REST_FACTOR 3
 
 #define STEPS_PER_SECOND 50 /* under --rate */
