@@ -63,6 +63,10 @@ ALWAYS_INLINE slot_set bucket_items(const struct bucket *bucket) {
     return (uint8_t) ~(bucket_match(bucket, TAG_EMPTY) | bucket_match(bucket, TAG_GHOST));
 }
 
+ALWAYS_INLINE bool bucket_is_full(const struct bucket *bucket) {
+    return bucket_items(bucket) == (1 << BUCKET_SLOTS) - 1;
+}
+
 ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned index) {
     uint64_t high = bucket->ref_high >> 4 * index & 15;
     return slabs_chunk(high << 32 | bucket->ref_low[index]);

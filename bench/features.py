@@ -29,8 +29,11 @@ def restart(lab: Lab) -> Iterator[Figure]:
                 server.stop()
                 saving = time.monotonic() - start
             with lab.start(who, flags, Path(folder)) as server:
+                start = time.monotonic()
+                server.stat("pid")  # it listens at once, and answers when it has loaded
+                loading = server.start_seconds + time.monotonic() - start
                 check_holds_all(lab, server)
-                return {"save": saving, "load": server.start_seconds}
+                return {"save": saving, "load": loading}
 
     for step, seconds in lab.medians([OURS], save_and_load)[0].items():
         yield Figure(f"warm restart, {step}", "M items/s", SMALL.keys / seconds / 1e6, None,

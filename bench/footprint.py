@@ -27,17 +27,21 @@ def each_server(lab: Lab, flags: str, measure: Callable[[Server], float]) -> lis
     return [fresh(who) for who in BOTH]
 
 
-def overfill(lab: Lab, server: Server, item_bytes: int, options: str) -> None:
-    """Stores more than fits in CACHE_MB, even at 8 bytes of overhead an item."""
-    lab.fill(server, f"--keys {int(1.1 * CACHE_MB * MB / (item_bytes + 8))} {options}")
+def overfill(lab: Lab, server: Server, key_size: int, low: int, high: int = 0) -> None:
+    """Stores more than fits in CACHE_MB, with TTLs and log-uniform sizes. The replayer is used
+    because it bears with the few stores that stock refuses while its table grows."""
+    rng, copies = random.Random(1), 16
+    count = int(1.1 * CACHE_MB * MB / (key_size + low + 8)) // copies
+    sizes = (round(low * (max(high, low) / low) ** rng.random()) for _ in range(count))
+    sets = "".join(f"{10**7 + key} {key_size} {size} set 3600\n" for key, size in enumerate(sizes))
+    replay(lab, server, sets.encode(), f"--copies {copies}")
     if server.stat("evictions") == 0:
         raise Failure("the cache did not fill up")
 
 
 def density(key_size: int, low: int, high: int, ratio: float, lab: Lab) -> Iterator[Figure]:
     def items_per_mb(server: Server) -> float:
-        overfill(lab, server, key_size + low,
-                 f"--key-size {key_size} --value-size {low} --value-max {high} --ttl 3600")
+        overfill(lab, server, key_size, low, high)
         server.settle()
         return server.stat("curr_items") / server.resident_mb()
 
@@ -66,7 +70,7 @@ def memlimit(lab: Lab) -> Iterator[Figure]:
     lowered = CACHE_MB // 8
 
     def resident_after(server: Server) -> float:
-        overfill(lab, server, 220, "--value-size 200")
+        overfill(lab, server, 20, 200)
         server.ask(f"cache_memlimit {lowered}")
         seconds_until(lambda: server.resident_mb() <= lowered + OVERHEAD_MB, limit=3)
         return server.resident_mb()
@@ -101,7 +105,7 @@ def size_shift(old_size: int, new_size: int, lab: Lab) -> Iterator[Figure]:
         return replay(lab, server, gets.encode(), f"--copies {copies}")["miss_ratio"] < 0.1
 
     def adapt(server: Server) -> float:
-        overfill(lab, server, 20 + old_size, f"--value-size {old_size}")
+        overfill(lab, server, 20, old_size)
         return seconds_until(lambda: mostly_hits(server), GIVE_UP_SECONDS, pause=0)
 
     yield within_3_seconds(f"90% hits after {old_size:,} B values give way to {new_size:,} B",

@@ -1,7 +1,7 @@
 /* Victims are found by a hand that sweeps the table, which is in random order and holds the
  * standings side by side. It takes what ranks at or below a price. The price rises while the hand
  * finds nothing and falls with each byte that it frees, and so settles where one round of the table
- * frees a sixteenth of the memory: the least valuable sixteenth. */
+ * frees an eighth of the memory: the least valuable eighth. */
 #include "engine/evict.h"
 
 #include <unistd.h>
@@ -10,16 +10,17 @@
 #include "engine/entry.h"
 #include "engine/rebalance.h"
 
-#define ROUNDS_PER_TURNOVER 16
+#define ROUNDS_PER_TURNOVER 8
 /* The price doubles over this many buckets. */
 #define PRICE_STEP (RANK_OCTAVE / 512)
 #define PRICE_FALL_MAX (4.0 * RANK_OCTAVE)
 /* Buckets that a thread claims from the shared hand at a time. */
 #define SPAN 512
-/* A sweep makes do with one victim after the first of these numbers of buckets, and with the lowest
- * rank that it has seen after the second. */
+/* A sweep makes do with one victim after the first of these numbers of buckets, and gives up
+ * after the second. */
 #define SWEEP_SHORT 64
 #define SWEEP_LONG 2048
+#define PREFETCH_AHEAD 16
 
 /* How long a store waits for other threads to finish with the memory that it needs. */
 #define PATIENCE_TRIES 2000
@@ -48,33 +49,55 @@ ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
     sweep->victims[sweep->victim_count++] = (struct victim){slot, item, *slot_standing(slot)};
 }
 
-UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
+/* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot be predicted.
+ */
+ALWAYS_INLINE slot_set items_within_price(const struct bucket *bucket, uint32_t beat,
+                                          int64_t price) {
+    slot_set cheap = 0;
+#pragma GCC unroll 8
+    for (unsigned index = BUCKET_SLOTS; index-- > 0;)
+        cheap = 2 * cheap + (standing_rank(bucket->standing[index], beat) <= price);
+    return cheap & bucket_items(bucket);
+}
+
+UNLOCKED_HINT static void sweep_at_price(struct sweep *sweep) {
+    size_t size = table_size();
+    uint32_t beat = load_relaxed(&policy.beat);
+    for (size_t swept = 0; swept < MIN(size, SWEEP_LONG); swept++) {
+        if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1))
+            break;
+        struct bucket *bucket = next_bucket(sweep, size);
+        __builtin_prefetch(bucket + PREFETCH_AHEAD);
+        sweep->price = MIN(sweep->price + PRICE_STEP, INT32_MAX);
+        FOR_EACH_SLOT (index, items_within_price(bucket, beat, sweep->price))
+            queue_victim(sweep, (struct slot){bucket, index});
+    }
+}
+
+/* For when the price has fallen far behind: takes the lowest rank in sight as the new one. */
+UNLOCKED_HINT static void sweep_for_lowest(struct sweep *sweep) {
     size_t size = table_size();
     uint32_t beat = load_relaxed(&policy.beat);
     struct slot lowest = {0};
-    uint32_t lowest_rank = UINT32_MAX;
-    sweep->next_victim = sweep->victim_count = 0;
-    for (size_t swept = 0; swept < size + SPAN; swept++) {
-        if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1) ||
-            (swept >= SWEEP_LONG && lowest.bucket))
-            break;
+    for (size_t swept = 0; swept < size + SPAN && (swept < SWEEP_LONG || !lowest.bucket); swept++) {
         struct bucket *bucket = next_bucket(sweep, size);
-        sweep->price += PRICE_STEP;
         FOR_EACH_SLOT (index, bucket_items(bucket)) {
             uint32_t rank = standing_rank(bucket->standing[index], beat);
-            if (rank <= sweep->price) {
-                queue_victim(sweep, (struct slot){bucket, index});
-            } else if (rank < lowest_rank) {
+            if (!lowest.bucket || rank < sweep->price) {
                 lowest = (struct slot){bucket, index};
-                lowest_rank = rank;
+                sweep->price = rank;
             }
         }
     }
-    if (sweep->victim_count == 0 && lowest.bucket) {
+    if (lowest.bucket)
         queue_victim(sweep, lowest);
-        sweep->price = lowest_rank;
-    }
-    sweep->price = MIN(sweep->price, INT32_MAX);
+}
+
+static bool find_victims(struct sweep *sweep) {
+    sweep->next_victim = sweep->victim_count = 0;
+    sweep_at_price(sweep);
+    if (sweep->victim_count == 0)
+        sweep_for_lowest(sweep);
     return sweep->victim_count > 0;
 }
 
@@ -101,7 +124,7 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     return size;
 }
 
-static bool evict_lowest(struct cache_ctx *ctx) {
+HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     struct sweep *sweep = &ctx->sweep;
     size_t freed = 0;
     while (freed == 0) {
@@ -153,7 +176,7 @@ bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
     struct stripe *stripe = stripe_for(hash);
     stripe_lock(stripe);
     struct slot lowest = {assoc_home(stripe, hash), 0};
-    if (bucket_items(lowest.bucket) == (1 << BUCKET_SLOTS) - 1) {
+    if (bucket_is_full(lowest.bucket)) {
         for (unsigned index = 1; index < BUCKET_SLOTS; index++) {
             if (standing_rank(lowest.bucket->standing[index], policy.beat) <
                 standing_rank(*slot_standing(lowest), policy.beat))

@@ -17,7 +17,8 @@ ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
     slot_set matches = bucket_match(bucket, assoc_tag(hash));
     FOR_EACH_SLOT (index, matches)
         prefetch_bytes(bucket_item(bucket, index), standing_size_bound(bucket->standing[index]));
-    return matches != 0 || bucket->overflow[hash_lane(hash)] == 0;
+    /* A lookup goes on if the key may have overflowed, and a store if there is no room here. */
+    return matches != 0 || (bucket->overflow[hash_lane(hash)] == 0 && !bucket_is_full(bucket));
 }
 
 UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t count) {
