@@ -220,14 +220,10 @@ RARELY_RUN static void note_too_large(struct cache_ctx *ctx, const struct store_
                   req->value.len, settings.item_size_max);
 }
 
-static void count_store(struct entry *entry, const struct store_req *req,
-                        enum cache_status status) {
+static void count_store(struct entry *entry, const struct store_req *req, enum cache_status status,
+                        unsigned group) {
     struct stats *stats = &entry->ctx->stats;
-    unsigned group = item_group(sizeof(struct item) + req->key->name.len + req->value.len);
-    if (status == CACHE_OK) {
-        group = group_of(entry);
-        stat_inc(stats, total_items);
-    }
+    stat_add(stats, total_items, status == CACHE_OK);
     group_inc(stats, group, cmd_set);
     if (status == CACHE_TOO_LARGE)
         note_too_large(entry->ctx, req);
@@ -260,8 +256,12 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
         else if (req->mode == STORE_ADD)
             entry_note_demand(&entry);
     }
-    count_store(&entry, req, status);
-    announce(&entry, (struct cache_event){.kind = EVENT_STORE, .status = status, .store = req});
+    unsigned group = status == CACHE_OK
+                         ? group_of(&entry)
+                         : item_group(sizeof(struct item) + req->key->name.len + req->value.len);
+    count_store(&entry, req, status, group);
+    announce(&entry, (struct cache_event){
+                         .kind = EVENT_STORE, .status = status, .group = group, .store = req});
     close_after_change(&entry);
     return status;
 }

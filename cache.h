@@ -242,6 +242,7 @@ struct cache_event {
     const struct cache_item *item;   /* the key's live item, or NULL */
     enum cache_lookup lookup;        /* EVENT_LOOKUP */
     enum cache_status status;        /* EVENT_STORE and EVENT_DELETE */
+    unsigned group;                  /* EVENT_STORE: of the new item, or of the value refused */
     const struct store_req *store;   /* EVENT_STORE */
     const struct delete_req *delete; /* EVENT_DELETE */
     int64_t delay;                   /* EVENT_FLUSH: seconds until it takes effect */
@@ -277,6 +278,7 @@ struct cache_usage {
     struct {
         uint64_t chunk_size; /* the largest in the group */
         uint64_t pages, chunks, free_chunks;
+        uint32_t evicted_idle; /* seconds for which the last item evicted had gone unused */
     } groups[STAT_GROUPS];
 };
 

@@ -87,7 +87,7 @@ static void save_cache(void) {
 }
 
 static bool start_metrics(void) {
-    return http_start(base, main_ctx);
+    return http_start(base);
 }
 
 static bool start_accepting(void) {

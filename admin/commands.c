@@ -6,6 +6,7 @@
 #include "admin/detail.h"
 #include "admin/dump.h"
 #include "admin/hotkeys.h"
+#include "admin/job.h"
 #include "admin/prefix.h"
 #include "admin/report.h"
 #include "admin/sizes.h"
@@ -101,7 +102,8 @@ static void crawl_or_dump(struct session *session, const struct request *request
     } else if (!parse_groups(request->args[1], &groups)) {
         answer(session, request, "BADCLASS invalid class id");
     } else if (dumps) {
-        dump_start(session, request, meta ? DUMP_META : DUMP_MG, groups, 0);
+        if (!refused_in_pipeline(session, meta ? "metadump" : "mgdump"))
+            dump_start(session, request, meta ? DUMP_META : DUMP_MG, groups, 0);
     } else {
         cache_crawl();
         answer(session, request, "OK");
@@ -164,7 +166,8 @@ static void admin_refresh_certs(struct session *session, struct request *request
     if (daemon_services.refresh_certs(&why))
         answer(session, request, "OK");
     else if (!request->quiet)
-        buf_printf(&session->reply->bytes, "Error %.*s\r\n", (int)why.len, buf_str(&why).at);
+        buf_printf(&session->reply->bytes, "%s %.*s\r\n",
+                   settings.ssl_enabled ? "SERVER_ERROR" : "Error", (int)why.len, buf_str(&why).at);
     buf_free(&why);
 }
 

@@ -61,6 +61,7 @@ static void compute_memory(struct snapshot *snapshot) {
         uint64_t chunks = usage.groups[group].chunks;
         own[COMPUTED_chunk_size] = usage.groups[group].chunk_size;
         own[COMPUTED_chunks_per_page] = chunks / MAX(pages, 1);
+        own[COMPUTED_evicted_time] = usage.groups[group].evicted_idle;
         own[COMPUTED_total_pages] = pages;
         own[COMPUTED_total_chunks] = chunks;
         own[COMPUTED_free_chunks] = MIN(usage.groups[group].free_chunks, chunks);

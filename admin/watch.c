@@ -137,8 +137,8 @@ static void describe_store(const struct cache_ctx *ctx, const struct cache_event
     begin_line_about("item_store", event->key);
     buf_printf(&line, " status=%s cmd=%s ttl=%" PRId64 " clsid=%u cfd=%d size=%zu",
                outcomes[event->status], swaps ? "cas" : commands[store->mode],
-               item ? MAX(cache_ttl(ctx, item->expires), 0) : 0, item ? item->group : 0,
-               event->client, store->value.len);
+               item ? MAX(cache_ttl(ctx, item->expires), 0) : 0, event->group, event->client,
+               store->value.len);
 }
 
 static void describe_eviction(const struct cache_ctx *ctx, const struct cache_item *item) {
@@ -289,7 +289,7 @@ void watch_command(struct session *session, struct request *request) {
         answer(session, request, "ERROR");
     else if (watcher_count == WATCHERS_MAX)
         answer(session, request, "WATCHER_TOO_MANY log watcher limit reached");
-    else
+    else if (!refused_in_pipeline(session, "watch"))
         add_watcher(session, request, kinds);
     pthread_mutex_unlock(&lock);
 }

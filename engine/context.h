@@ -35,6 +35,8 @@ struct cache_ctx {
     uint64_t random;
     struct sweep sweep;
     struct stats stats;
+    /* For each group: the second of its last eviction here, above how long that item was idle. */
+    _Atomic uint64_t last_evictions[STAT_GROUPS];
     struct policy_tally tally;
     struct chunk_cache chunks;
 } __attribute__((aligned(CACHE_LINE)));

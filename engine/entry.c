@@ -53,7 +53,10 @@ void entry_evict(struct entry *entry) {
         return;
     struct stats *stats = &entry->ctx->stats;
     unsigned group = item_group(item_size(entry->item));
+    uint32_t idle = seconds_since(entry->ctx, item_meta(entry->item).accessed);
     group_inc(stats, group, evictions);
+    store_relaxed(&entry->ctx->last_evictions[group],
+                  (uint64_t)entry->ctx->now_seconds << 32 | idle);
     group_add(stats, group, evicted_nonzero, item_expires(entry->item) != NEVER);
     group_add(stats, group, evicted_unfetched, !(entry->item->marks & MARK_FETCHED));
     if (events_wanted(EVENT_EVICT))

@@ -65,6 +65,13 @@ bool cache_upkeep(struct cache_ctx *ctx) {
     return sizing_step(ctx) || crawled;
 }
 
+static uint32_t idle_of_last_eviction(unsigned group) {
+    uint64_t latest = 0;
+    for (unsigned i = 0; i < contexts.count; i++)
+        latest = MAX(latest, load_relaxed(&contexts.all[i].last_evictions[group]));
+    return (uint32_t)latest;
+}
+
 void cache_usage(struct cache_usage *usage) {
     *usage = (struct cache_usage){
         .page_size = slabs.page_size,
@@ -76,6 +83,8 @@ void cache_usage(struct cache_usage *usage) {
         .crawling = crawler_running(),
         .large_group = slabs.group[slabs.first_piece_class],
     };
+    for (unsigned group = 1; group < STAT_GROUPS; group++)
+        usage->groups[group].evicted_idle = idle_of_last_eviction(group);
     for (unsigned cls = 0; cls < slabs.class_count; cls++) {
         struct class_usage used = slabs_usage(cls);
         unsigned group = slabs.group[cls];

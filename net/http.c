@@ -197,8 +197,7 @@ static bool create_server(struct event_base *base) {
            evhttp_set_cb(http, "/healthz", serve_health, NULL) == 0;
 }
 
-bool http_start(struct event_base *base, struct cache_ctx *ctx) {
-    (void)ctx;
+bool http_start(struct event_base *base) {
     if (!settings.metrics)
         return true;
     if (!create_server(base))

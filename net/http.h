@@ -2,9 +2,8 @@
 #pragma once
 
 #include <event2/event.h>
-
-#include "cache.h"
+#include <stdbool.h>
 
 /* Does nothing without --metrics. Logs why it failed. */
-bool http_start(struct event_base *base, struct cache_ctx *ctx);
+bool http_start(struct event_base *base);
 void http_stop(void);

@@ -6,6 +6,8 @@ import socket
 import struct
 from collections import Counter
 
+import pytest
+
 from harness import KB, Op, wait_until
 
 
@@ -119,3 +121,11 @@ def test_abandoned_flushes_end_before_the_cache_is_saved(start, tmp_path):
     wait_until(lambda: client.stats()["cmd_flush_prefix"] == 39)
     daemon.stop()
     assert start(*flags).stats()["curr_items"] == 2500
+
+
+@pytest.mark.parametrize("command", ["lru_crawler metadump all", "lru_crawler mgdump all", "watch"])
+def test_streams_are_refused_behind_unsent_replies(client, command):
+    client.send(f"mn\r\n{command}\r\nmn\r\n".encode())
+    word = command.removeprefix("lru_crawler ").split()[0]
+    assert [client.line() for _ in range(3)] == [
+        b"MN", f"ERROR cannot pipeline other commands before {word}".encode(), b"MN"]

@@ -42,7 +42,7 @@ def test_exactly_one_client_wins_an_add_or_a_vivify(daemon):
 
 
 def test_values_are_never_torn_or_mixed_up_while_the_cache_grows_and_evicts(start):
-    daemon, noise = start("-m", 4), random.Random(0).randbytes(MB)
+    daemon, noise = start("-m", 3), random.Random(0).randbytes(MB)
 
     def sealed(key, body):
         return b"%08x%b" % (zlib.crc32(key + body), body)
@@ -50,7 +50,7 @@ def test_values_are_never_torn_or_mixed_up_while_the_cache_grows_and_evicts(star
     def racer(me, own):
         rng, hits = random.Random(me), 0
         for turn in range(300):
-            small = [b"small%d" % rng.randrange(100_000) for _ in range(50)]
+            small = [b"small%d" % rng.randrange(10**12) for _ in range(50)]
             shared = [b"shared%d" % rng.randrange(30) for _ in range(3)]
             body = noise[turn:][:int(500_000 ** rng.random())]
             own.set_many((key, sealed(key, b"")) for key in small)

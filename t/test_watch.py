@@ -20,7 +20,7 @@ def event(watcher):
     ("", [r"item_get key=k%23 status=not_found clsid=0 cfd=\d+ size=0",
           r"item_get key=k%23 status=found clsid=\d+ cfd=\d+ size=2"]),
     ("mutations", [r"item_store key=k%23 status=stored cmd=set ttl=100 clsid=\d+ cfd=\d+ size=2",
-                   r"item_store key=k%23 status=not_stored cmd=add ttl=0 clsid=0 cfd=\d+ size=1"]),
+                   r"item_store key=k%23 status=not_stored cmd=add ttl=0 clsid=1 cfd=\d+ size=1"]),
     ("deletions", [r"deleted key=k%23 cmd=md clsid=\d+ size=2"]),
     ("changes", ["changed key=k%23"] * 2 + ["changed key=absent", "changed key=k%23",
                                             "flushed_prefix prefix=p%3A", "flushed delay=0"]),
@@ -86,5 +86,4 @@ def test_watchers_are_counted_and_limited(daemon, client):
     assert client.ask("watch").startswith(b"WATCHER_TOO_MANY")
     watchers[0].close()
     wait_until(lambda: client.stats()["log_watchers"] == 31)
-    client.send("mn\r\nwatch\r\n")
-    assert [client.line(), client.line()] == [b"MN", b"OK"]
+    assert client.ask("watch") == b"OK"
