@@ -34,14 +34,18 @@ libengine_a_SOURCES = \
 	engine/context.h engine/crawler.c engine/crawler.h engine/entry.c engine/entry.h \
 	engine/events.c engine/events.h engine/evict.c engine/evict.h engine/expiry.c engine/expiry.h \
 	engine/lifecycle.c engine/policy.c engine/policy.h engine/prefetch.c \
-	engine/rebalance.c engine/rebalance.h engine/scan.c engine/scan.h \
+	engine/rebalance.c engine/rebalance.h engine/restart_file.c engine/restart_file.h \
+	engine/restart_format.h engine/restart_load.c engine/restart_save.c \
+	engine/restart_stream.c engine/restart_stream.h engine/scan.c engine/scan.h \
 	engine/sizing.c engine/sizing.h engine/verify.c engine/walk.c engine/walk.h
 
 libbase_a_SOURCES = \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
-	base/encode.c base/encode.h base/lock.c base/lock.h \
-	base/log.c base/log.h base/region.c base/region.h \
-	base/stats.c base/stats.def base/stats.h base/str.c base/str.h base/util.h
+	base/cmdline.c base/cmdline.h base/config_file.c base/config_file.h \
+	base/encode.c base/encode.h base/help.c base/help.h base/lock.c base/lock.h \
+	base/log.c base/log.h base/options.c base/options.h base/region.c base/region.h \
+	base/settings.def base/settings.h base/stats.c base/stats.def base/stats.h \
+	base/str.c base/str.h base/util.h
 
 include admin/local.mk
 include net/local.mk

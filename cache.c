@@ -18,6 +18,10 @@ _Static_assert(CACHE_KEY_MAX <= UINT8_MAX, "an item's header has one byte for th
 /* No longer value is taken for a number. */
 #define NUMBER_TEXT_MAX 128
 
+HOT_PATH uint64_t cache_hash(struct str name) {
+    return hash_key(name);
+}
+
 static unsigned group_of(const struct entry *entry) {
     return item_group(item_size(entry->item));
 }

@@ -18,7 +18,6 @@
 /* The most keys that cache_prefetch() takes at once. */
 #define CACHE_BATCH 32
 
-struct bucket;
 struct cache_ctx;
 struct item;
 
@@ -57,20 +56,16 @@ uint64_t cache_begin(struct cache_ctx *ctx, int client);
 struct cache_key {
     struct str name; /* 1 to CACHE_KEY_MAX bytes of any value */
     uint64_t hash;
-    const struct bucket *home; /* where its search began when it was hashed; a hint */
 };
 
-/* Hashes the key's name, and starts to fetch its bucket into the processor's cache. */
-void cache_hash_key(struct cache_key *key);
+uint64_t cache_hash(struct str name);
 
 static inline struct cache_key cache_key(struct str name) {
-    struct cache_key key = {.name = name};
-    cache_hash_key(&key);
-    return key;
+    return (struct cache_key){name, cache_hash(name)};
 }
 
-/* Does the same for the items of these keys, all at once, so that their misses overlap.
- * Only a hint: the operations do not rely on it. */
+/* Fetches the buckets and then the items of these keys into the processor's cache, all at once, so
+ * that their misses overlap. Only a hint: the operations do not rely on it. */
 void cache_prefetch(const struct cache_key *const *keys, size_t count);
 
 /* Items, as callbacks see them */

@@ -30,7 +30,7 @@ PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 QS_OPTIONAL([tls], [OPENSSL], [openssl >= 3], [TLS, through OpenSSL])
 QS_OPTIONAL([sasl], [SASL], [libsasl2], [login through Cyrus SASL])
 QS_OPTIONAL([systemd], [SYSTEMD], [libsystemd], [readiness and socket activation])
-QS_OPTIONAL([mcctl], [MCCTL], [libmemcached ncursesw], [mcctl, the tool for pools])
+QS_OPTIONAL([mcctl], [MCCTL], [libmemcached ncursesw zlib], [mcctl, the tool for pools])
 QS_OPTIONAL([unit-tests], [CMOCKA], [cmocka], [the C tests])
 
 AC_CONFIG_FILES([Makefile])

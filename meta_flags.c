@@ -52,8 +52,7 @@ static const char *decode_key(struct request *request) {
 }
 
 const char *meta_parse(struct request *request, unsigned first, struct meta_flags *flags) {
-    static const struct meta_flags defaults = {.delta = 1};
-    *flags = defaults;
+    *flags = (struct meta_flags){0};
     if (request->arg_count + 1 > META_TOKENS_MAX)
         return "CLIENT_ERROR options flags are too long";
     for (unsigned i = first; i < request->arg_count; i++) {

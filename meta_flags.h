@@ -5,19 +5,18 @@
 
 /* Every meta command accepts every flag, and ignores those that it has no use for. */
 struct meta_flags {
-    uint64_t given;        /* a bit for each letter */
-    int64_t ttl;           /* T */
-    int64_t create_ttl;    /* N */
-    int64_t recache_ttl;   /* R */
-    uint64_t cas;          /* C */
-    uint64_t new_cas;      /* E */
-    uint64_t initial;      /* J */
-    uint64_t delta;        /* D */
-    uint32_t client_flags; /* F */
-    char mode;             /* M */
-    /* Flags take effect in their order. */
-    int64_t last_ttl; /* of T and N: what a created item is left with */
-    bool recache_after_touch;
+    uint64_t given;           /* a bit for each letter */
+    int64_t ttl;              /* T */
+    int64_t create_ttl;       /* N */
+    int64_t recache_ttl;      /* R */
+    int64_t last_ttl;         /* the later of T and N, which a created item is left with */
+    uint64_t cas;             /* C */
+    uint64_t new_cas;         /* E */
+    uint64_t initial;         /* J */
+    uint64_t delta;           /* D */
+    uint32_t client_flags;    /* F */
+    char mode;                /* M */
+    bool recache_after_touch; /* R comes after T */
 };
 
 #define META_BIT(letter) ((uint64_t)1 << ((letter) - 'A'))

@@ -50,18 +50,18 @@ static size_t decode_batch(struct session *session, struct str *input, struct re
         request->quiet = request->before_login = false;
         if (input->len == 0 || !session->protocol->decode(session, input, request))
             break;
-        if (request->key.name.len > 0)
-            cache_hash_key(&request->key);
     }
     return count;
 }
 
-static void prefetch_items(struct request *requests, size_t count) {
+HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
     const struct cache_key *keys[CACHE_BATCH];
     size_t key_count = 0;
     for (struct request *request = requests; request < requests + count; request++) {
-        if (request->key.name.len > 0)
+        if (request->key.name.len > 0) {
+            request->key.hash = cache_hash(request->key.name);
             keys[key_count++] = &request->key;
+        }
     }
     if (key_count > 1)
         cache_prefetch(keys, key_count);
@@ -85,7 +85,7 @@ static bool run_batch(struct session *session, struct str *input) {
     const struct str input_before = *input;
     /* A login changes how the next request is decoded. */
     size_t count = decode_batch(session, input, requests, session->logged_in ? CACHE_BATCH : 1);
-    prefetch_items(requests, count);
+    hash_and_prefetch(requests, count);
 
     size_t done = 0;
     while (done < count && !session->closing && !session->job && !reply_is_full(session->reply))

@@ -14,7 +14,7 @@ static bool read_flags(struct session *session, struct request *request, struct 
     if (error)
         answer(session, request, any_error ? any_error : error);
     else if (meta_has(flags, 'b'))
-        cache_hash_key(&request->key);
+        request->key = cache_key(request->key.name);
     return !error;
 }
 
@@ -179,7 +179,7 @@ static void meta_arith(struct session *session, struct request *request) {
         return;
     struct arith_req req = {
         .key = &request->key,
-        .delta = flags.delta,
+        .delta = meta_has(&flags, 'D') ? flags.delta : 1,
         .initial = flags.initial,
         .cas = flags.cas,
         .new_cas = flags.new_cas,

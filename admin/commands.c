@@ -219,8 +219,9 @@ static void admin_slabs(struct session *session, struct request *request) {
 static void admin_lru(struct session *session, struct request *request) {
     const struct str *args = request->args;
     bool valid = false;
+    uint32_t hot;
     if (is_form(request, "tune", 4))
-        valid = is_integer_in(args[1], 0, 80) && is_integer_in(args[2], 0, 80) &&
+        valid = parse_u32(args[1], &hot) && is_integer_in(args[2], 0, 80 - (int64_t)hot) &&
                 is_decimal(args[3]) && is_decimal(args[4]);
     else if (is_form(request, "mode", 1))
         valid = str_is(args[1], "flat") || str_is(args[1], "segmented");

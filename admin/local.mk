@@ -1,14 +1,15 @@
-# The administrative commands.
+# The administrative commands, and login.
 libprotocol_a_SOURCES += \
-	admin/admin.h admin/commands.c admin/detail.c admin/detail.h admin/dump.c admin/dump.h \
+	admin/admin.h admin/auth.c admin/auth.h admin/commands.c admin/cyrus.h \
+	admin/passwords.c admin/passwords.h admin/detail.c admin/detail.h admin/dump.c admin/dump.h \
 	admin/hotkeys.c admin/hotkeys.h admin/job.h admin/prefix.c admin/prefix.h \
 	admin/prometheus.c admin/prometheus.h admin/report.c admin/report.h admin/sizes.c admin/sizes.h \
 	admin/snapshot.c admin/snapshot.h admin/watch.c admin/watch.h
-memcached_SOURCES += net/http.c net/http.h
+if HAVE_SASL
+libprotocol_a_SOURCES += admin/cyrus.c
+endif
 
 # Prints doc/stats.md.
 check_PROGRAMS += tools/stats_doc
 tools_stats_doc_SOURCES = tools/stats_doc.c
 tools_stats_doc_LDADD = libbase.a
-
-EXTRA_DIST += doc/monitoring.md doc/stats.md

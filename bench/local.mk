@@ -3,9 +3,6 @@
 bench_programs = bench/floor bench/load bench/replay bench/threads
 EXTRA_PROGRAMS += $(bench_programs)
 CLEANFILES += $(bench_programs)
-EXTRA_DIST += bench/README.md bench/client.php bench/features.py bench/figures.py \
-	bench/footprint.py bench/hits.py bench/lab.py bench/latency.py bench/report.py bench/run.py \
-	bench/server.py bench/soak.py bench/speed.py bench/traces.py
 
 bench_client_sources = \
 	bench/data.c bench/data.h bench/link.c bench/link.h bench/options.c bench/options.h

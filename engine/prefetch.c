@@ -5,12 +5,10 @@
 /* In a full table some keys lie a few rows from home. Prefetching follows them this far. */
 #define ROWS_FOLLOWED 2
 
-UNLOCKED_HINT HOT_PATH void cache_hash_key(struct cache_key *key) {
-    key->hash = hash_key(key->name);
-    key->home = assoc_home(stripe_for(key->hash), key->hash);
-    __builtin_prefetch(key->home);
-    prefetch_to_write(stripe_for(key->hash));
-}
+struct search {
+    const struct bucket *bucket;
+    uint64_t hash;
+};
 
 /* Returns whether the search is over. */
 ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
@@ -21,19 +19,26 @@ ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
     return matches != 0 || (bucket->overflow[hash_lane(hash)] == 0 && !bucket_is_full(bucket));
 }
 
+/* The loops are short so that the processor sees many prefetches at once: each may need a walk of
+ * the page tables, and those overlap too. */
 UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t count) {
-    const struct cache_key *displaced[CACHE_BATCH];
+    struct search searches[CACHE_BATCH];
+    for (size_t i = 0; i < count; i++) {
+        uint64_t hash = keys[i]->hash;
+        searches[i] = (struct search){assoc_home(stripe_for(hash), hash), hash};
+        __builtin_prefetch(searches[i].bucket);
+        prefetch_to_write(stripe_for(hash));
+    }
     const struct bucket *end = table.buckets + assoc_rows() * table.pitch;
     for (size_t row = 0; row <= ROWS_FOLLOWED && count > 0; row++) {
         size_t left = 0;
         for (size_t i = 0; i < count; i++) {
-            const struct bucket *bucket = keys[i]->home + row * table.pitch;
-            if (!prefetch_items(bucket, keys[i]->hash) && bucket + table.pitch < end) {
-                __builtin_prefetch(bucket + table.pitch);
-                displaced[left++] = keys[i];
+            const struct bucket *next = searches[i].bucket + table.pitch;
+            if (!prefetch_items(searches[i].bucket, searches[i].hash) && next < end) {
+                __builtin_prefetch(next);
+                searches[left++] = (struct search){next, searches[i].hash};
             }
         }
-        keys = displaced;
         count = left;
     }
 }

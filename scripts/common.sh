@@ -41,7 +41,8 @@ install_packages() (
 # Installs what a build with every feature needs, and brings build/source up to date. Builds start
 # from that copy because configure refuses a source folder that has itself been configured.
 prepare_source() {
-    install_packages "${DAEMON_PACKAGES[@]}" libmemcached-dev libncurses-dev libcmocka-dev rsync
+    install_packages "${DAEMON_PACKAGES[@]}" libmemcached-dev libhashkit-dev libncurses-dev \
+        zlib1g-dev libcmocka-dev rsync
     mkdir -p build
     rsync --recursive --links --perms --checksum --delete-after --filter=':- .gitignore' \
         --exclude=/.git --exclude=/build ./ build/source/

@@ -1,18 +1,12 @@
-# The daemon as a system service: its options, warm restart, and what is installed and distributed.
-memcached_SOURCES += service/footprint.c service/footprint.h \
-	service/process.c service/process.h service/systemd.h
+# The daemon as a system service, and what is installed and distributed.
+memcached_SOURCES += \
+	service/footprint.c service/footprint.h service/process.c service/process.h service/systemd.h
 if HAVE_SYSTEMD
 memcached_SOURCES += service/systemd.c
 service_type = notify
 else
 service_type = exec
 endif
-libengine_a_SOURCES += \
-	engine/restart_file.c engine/restart_file.h engine/restart_format.h engine/restart_load.c \
-	engine/restart_save.c engine/restart_stream.c engine/restart_stream.h
-libbase_a_SOURCES += \
-	base/cmdline.c base/cmdline.h base/config_file.c base/config_file.h base/help.c base/help.h \
-	base/options.c base/options.h base/settings.def base/settings.h
 
 # The option table as a man page, and as doc/options.md, which is kept in the repository.
 noinst_PROGRAMS += tools/options-doc

@@ -1,5 +1,5 @@
 # The tests. `make check` runs those in C, and builds what the rest need; scripts/test runs them all.
-TESTS = $(FUZZ_TESTS)
+TESTS =
 TEST_CLOCK = t/unit/test_clock.c t/unit/test_clock.h
 
 check_PROGRAMS += t/memcached-clock
@@ -41,3 +41,5 @@ t_unit_test_allocation_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
 t_unit_test_allocation_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc \
 	-Wl,--wrap=aligned_alloc,--wrap=mmap,--wrap=munmap,--wrap=mprotect
 endif
+
+include t/fuzz/local.mk

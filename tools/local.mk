@@ -20,8 +20,4 @@ if HAVE_OPENSSL
 mcctl_SOURCES += tools/mcctl/tls.c
 endif
 mcctl_CPPFLAGS = $(AM_CPPFLAGS) $(MCCTL_CFLAGS) $(OPENSSL_CFLAGS) $(XXHASH_CFLAGS)
-mcctl_LDADD = libbase.a $(MCCTL_LIBS) -lhashkit -lz $(OPENSSL_LIBS) $(XXHASH_LIBS)
-
-EXTRA_DIST += doc/clusters.md \
-	t/cluster/conftest.py t/cluster/pools.py t/cluster/test_copy.py t/cluster/test_mcctl.py \
-	t/cluster/test_placement.py t/cluster/test_pools.py t/cluster/test_rebalance.py
+mcctl_LDADD = libbase.a $(MCCTL_LIBS) -lhashkit $(OPENSSL_LIBS) $(XXHASH_LIBS)

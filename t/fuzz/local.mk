@@ -1,8 +1,8 @@
 # The fuzz targets: driven by libFuzzer in `make fuzz`, and replayed by `make check`.
 FUZZ_TARGETS = t/fuzz/fuzz.h t/fuzz/session.c t/fuzz/targets.c $(TEST_CLOCK)
-FUZZ_TESTS = t/fuzz/replay
 
 check_PROGRAMS += t/fuzz/replay
+TESTS += t/fuzz/replay
 t_fuzz_replay_SOURCES = t/fuzz/replay.c $(FUZZ_TARGETS)
 t_fuzz_replay_LDADD = $(PROTOCOL_LIBS)
 
@@ -10,8 +10,6 @@ EXTRA_PROGRAMS += t/fuzz/fuzzer
 t_fuzz_fuzzer_SOURCES = t/fuzz/fuzzer.c $(FUZZ_TARGETS)
 t_fuzz_fuzzer_LDFLAGS = $(AM_LDFLAGS) -fsanitize=fuzzer
 t_fuzz_fuzzer_LDADD = $(PROTOCOL_LIBS)
-
-EXTRA_DIST += t/fuzz/corpus t/fuzz/corpus.py
 
 .PHONY: fuzz
 fuzz:
