@@ -117,6 +117,7 @@ void assoc_replace(struct slot slot, struct item *item) {
 
 void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
                   uint16_t standing) {
+    CHECK(room.bucket);
     count_overflow(stripe, hash, room.bucket, +1);
     room.bucket->tags[room.index] = assoc_tag(hash);
     *slot_standing(room) = standing;

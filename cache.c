@@ -111,9 +111,11 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
     return entry_update(entry, &meta) ? CACHE_OK : CACHE_NO_MEMORY;
 }
 
-/* Writes the header only if that changes it, so that a hot item stays shared between cores. */
-static void mark_read(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
+static void deliver(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
     struct item *item = entry->item;
+    if (req->on_hit)
+        req->on_hit(req->context, hit);
+    /* The header is written only if that changes it, so a hot item stays shared between cores. */
     unsigned marks = (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0);
     if (marks & ~item->marks)
         item->marks |= marks;
@@ -146,12 +148,10 @@ HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req
         status = decide_get(&entry, req, &hit);
     while (entry_retry(&entry));
 
-    if (entry.item)
+    if (entry.item) {
         describe_item(ctx, entry.item, &hit.item);
-    if (status == CACHE_OK) {
-        if (req->on_hit)
-            req->on_hit(req->context, &hit);
-        mark_read(&entry, req, &hit);
+        if (status == CACHE_OK)
+            deliver(&entry, req, &hit);
     }
     if (!req->uncounted)
         count_get(&entry, req, &hit);
@@ -238,7 +238,7 @@ static void count_store(struct entry *entry, const struct store_req *req, enum c
     else if (status == CACHE_OK)
         group_inc(stats, group, cas_hits);
     else if (status == CACHE_EXISTS)
-        group_inc(stats, group_of(entry), cas_badval);
+        group_inc(stats, group, cas_badval);
     else
         stat_inc(stats, cas_misses);
 }
@@ -260,7 +260,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
         else if (req->mode == STORE_ADD)
             entry_note_demand(&entry);
     }
-    unsigned group = status == CACHE_OK
+    unsigned group = entry.item && (status == CACHE_OK || status == CACHE_EXISTS)
                          ? group_of(&entry)
                          : item_group(sizeof(struct item) + req->key->name.len + req->value.len);
     count_store(&entry, req, status, group);

@@ -237,7 +237,7 @@ struct cache_event {
     const struct cache_item *item;   /* the key's live item, or NULL */
     enum cache_lookup lookup;        /* EVENT_LOOKUP */
     enum cache_status status;        /* EVENT_STORE and EVENT_DELETE */
-    unsigned group;                  /* EVENT_STORE: of the new item, or of the value refused */
+    unsigned group;                  /* EVENT_STORE: of the item, or of the value refused */
     const struct store_req *store;   /* EVENT_STORE */
     const struct delete_req *delete; /* EVENT_DELETE */
     int64_t delay;                   /* EVENT_FLUSH: seconds until it takes effect */

@@ -138,7 +138,7 @@ void meta_put_answers(struct session *session, const struct request *request, un
             put_key(&session->reply->bytes, request, facts->item);
         } else if (letter == 'T' && facts->item) {
             expires = facts->item->expires;
-        } else if (facts->letters & META_BIT(letter)) {
+        } else if (facts->item && facts->letters & META_BIT(letter)) {
             put_fact(session, letter, facts->item, expires);
         }
     }

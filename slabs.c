@@ -13,7 +13,7 @@
 /* What a page costs beside itself: its struct page, and the crawler's note of it. */
 #define PAGE_BOOKKEEPING 32
 /* The threads' caches together hold at most this fraction of the limit. */
-#define CACHED_SHARE 64
+#define CACHED_SHARE 32
 #define DRAIN_CANDIDATES 16
 
 #define NO_PAGE UINT32_MAX
@@ -391,21 +391,29 @@ struct class_usage slabs_usage(unsigned index) {
 
 /* Setting up */
 
+static void add_class(size_t size, size_t cached_bytes) {
+    CHECK(slabs.class_count < SLAB_CLASSES_MAX && size > 0);
+    slabs.chunk_size[slabs.class_count] = (uint32_t)size;
+    classes[slabs.class_count++] = (struct slab_class){
+        .partial = NO_PAGE,
+        .per_page = (uint32_t)(slabs.page_size / size),
+        .cache_depth = (uint32_t)MIN(cached_bytes / size, CHUNK_CACHE_DEPTH - 1),
+    };
+}
+
 /* Each class is stretched to the largest size that still puts as many chunks on a page. */
-static void choose_classes(void) {
+static void choose_classes(size_t cached_bytes) {
     size_t grain = (size_t)1 << slabs.ref_shift;
-    unsigned count = 0;
+    slabs.class_count = 0;
     for (size_t size = roundup(CHUNK_MIN, grain); size <= slabs.item_chunk_max;) {
         size = slabs.page_size / (slabs.page_size / size) / grain * grain;
-        slabs.chunk_size[count++] = (uint32_t)size;
+        add_class(size, cached_bytes);
         size_t step = MAX(grain, size / (size < 128 ? 32 : 16) / grain * grain);
         size = size == slabs.item_chunk_max ? SIZE_MAX : MIN(size + step, slabs.item_chunk_max);
     }
-    slabs.first_piece_class = count;
+    slabs.first_piece_class = slabs.class_count;
     for (size_t size = slabs.item_chunk_max; size <= slabs.page_size; size *= 2)
-        slabs.chunk_size[count++] = (uint32_t)size;
-    slabs.class_count = count;
-    CHECK(count <= SLAB_CLASSES_MAX);
+        add_class(size, cached_bytes);
 
     for (size_t half = 0, cls = 0; half <= slabs.item_chunk_max / 2; half++) {
         cls += slabs.chunk_size[cls] < 2 * half;
@@ -454,17 +462,9 @@ bool slabs_init(size_t limit, unsigned threads) {
         !region_reserve(&pool.page_table, (slabs.capacity >> slabs.page_shift) * sizeof *pages))
         return false;
     pages = (struct page *)pool.page_table.start;
-    choose_classes();
+    choose_classes(limit / CACHED_SHARE / threads / SLAB_CLASSES_MAX);
     choose_groups();
 
-    size_t cached_bytes = limit / CACHED_SHARE / threads / slabs.class_count;
-    for (unsigned i = 0; i < slabs.class_count; i++) {
-        classes[i] = (struct slab_class){
-            .partial = NO_PAGE,
-            .per_page = (uint32_t)(slabs.page_size / slabs.chunk_size[i]),
-            .cache_depth = (uint32_t)MIN(cached_bytes / slabs.chunk_size[i], CHUNK_CACHE_DEPTH - 1),
-        };
-    }
     pool.empty = pool.released = NO_PAGE;
     pool.empty_count = pool.resident = pool.high_water = 0;
     pool.set_aside = 0;

@@ -108,4 +108,4 @@ struct page_view slabs_view(uint32_t page);
 
 size_t slabs_resident_bytes(void);
 size_t slabs_pooled_pages(void);
-struct class_usage slabs_usage(unsigned cls);
+struct class_usage slabs_usage(unsigned index);

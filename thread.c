@@ -196,8 +196,10 @@ static bool start_thread(pthread_t *thread, void *(*run)(void *), void *context,
 bool threads_start(void) {
     unsigned wanted = (unsigned)settings.num_threads;
     workers = calloc(wanted, sizeof(struct worker *));
+    if (!workers)
+        return log_failure("out of memory");
     while (worker_count < wanted) {
-        struct worker *worker = workers ? calloc(1, sizeof *worker) : NULL;
+        struct worker *worker = calloc(1, sizeof *worker);
         if (!worker)
             return log_failure("out of memory");
         workers[worker_count] = worker;
@@ -205,9 +207,10 @@ bool threads_start(void) {
             return false;
     }
     for (unsigned i = 0; i < worker_count; i++) {
-        workers[i]->running =
-            start_thread(&workers[i]->thread, run_worker, workers[i], "mc-worker");
-        if (!workers[i]->running)
+        struct worker *worker = workers[i];
+        CHECK(worker);
+        worker->running = start_thread(&worker->thread, run_worker, worker, "mc-worker");
+        if (!worker->running)
             return false;
     }
     sem_init(&upkeep.stop, 0, 0);

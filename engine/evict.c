@@ -11,8 +11,8 @@
 #include "engine/rebalance.h"
 
 #define ROUNDS_PER_TURNOVER 8
-/* The price doubles over this many buckets. */
-#define PRICE_STEP (RANK_OCTAVE / 512)
+/* For each bucket swept: the price doubles over 512 of them. */
+#define PRICE_STEP (RANK_OCTAVE >> 9)
 #define PRICE_FALL_MAX (4.0 * RANK_OCTAVE)
 /* Buckets that a thread claims from the shared hand at a time. */
 #define SPAN 512
