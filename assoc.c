@@ -8,11 +8,13 @@
 /* An overflow counter that reaches this stays there until its stripe is rebuilt. */
 #define OVERFLOW_STUCK UINT8_MAX
 #define PREFETCH_AHEAD 16
+#define WARM_BYTES_PER_STEP (128 * KB)
 
 struct table table;
 
 static struct region memory;
 static _Atomic uint32_t row_count;
+static size_t warm_bytes;
 
 bool assoc_init(void) {
     table.pitch = stripes.count + 1;
@@ -23,6 +25,7 @@ bool assoc_init(void) {
         table.rows[i] = 1;
     table.buckets = (struct bucket *)memory.start;
     row_count = 0;
+    warm_bytes = 0;
     return assoc_set_rows(1);
 }
 
@@ -155,10 +158,18 @@ bool assoc_set_rows(uint32_t rows) {
     if (!region_extend(&memory, size))
         return false;
     row_count = rows;
+    warm_bytes = MIN(warm_bytes, size);
     if (size < old_size)
         region_release(&memory, size, old_size - size);
     region_prefer_huge(&memory, 0, size);
     return true;
+}
+
+bool assoc_warm_step(void) {
+    size_t count = MIN(assoc_bytes(row_count) - warm_bytes, WARM_BYTES_PER_STEP);
+    region_populate(&memory, warm_bytes, count);
+    warm_bytes += count;
+    return count > 0;
 }
 
 /* What a slot held, while its stripe is rebuilt. */

@@ -143,6 +143,10 @@ size_t assoc_bytes(uint32_t rows);
 /* Rows may be taken away only when no stripe has them. */
 bool assoc_set_rows(uint32_t rows);
 
+/* Has the system provide a little of the new rows' memory; false once it all has. A column touches
+ * every row, so the first rebuild would otherwise wait for all of it at once. */
+bool assoc_warm_step(void);
+
 /* Spreads the stripe over `rows` rows. Changes nothing and returns false if they would not hold it
  * or there is no memory to work in. */
 bool assoc_rebuild(struct stripe *stripe, uint32_t rows);

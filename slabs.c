@@ -35,7 +35,8 @@ struct page {
 
 struct slab_class {
     struct lock lock;
-    uint32_t partial; /* list of the pages that have free chunks and are not draining */
+    _Atomic bool has_free; /* for a look without the lock, which a full cache would hammer */
+    uint32_t partial;      /* list of the pages that have free chunks and are not draining */
     uint32_t per_page;
     uint32_t cache_depth;
     uint64_t page_count;
@@ -100,9 +101,11 @@ static uint32_t extend_arena(void) {
     return page;
 }
 
+static bool pool_is_dry(void) {
+    return pool.empty_count == 0 && pool.resident >= pool.allowed;
+}
+
 static uint32_t pool_take(void) {
-    if (pool.empty_count == 0 && pool.resident >= pool.allowed)
-        return NO_PAGE;
     uint32_t page = NO_PAGE;
     pthread_mutex_lock(&pool.lock);
     if (pool.empty != NO_PAGE) {
@@ -170,6 +173,7 @@ static void unlock_class(struct slab_class *cls) {
     uint64_t bit = (uint64_t)1 << index % 64;
     if (has_spare(cls) != ((load_relaxed(&spare_classes[index / 64]) & bit) != 0))
         spare_classes[index / 64] ^= bit;
+    store_relaxed(&cls->has_free, cls->free_count > 0);
     lock_release(&cls->lock);
 }
 
@@ -244,6 +248,8 @@ static void return_chunk(struct slab_class *cls, void *chunk) {
 
 static void refill_cache(struct chunk_cache *cache, unsigned index) {
     struct slab_class *cls = &classes[index];
+    if (!load_relaxed(&cls->has_free) && pool_is_dry())
+        return;
     lock_take(&cls->lock);
     if (cls->partial != NO_PAGE || add_page(cls)) {
         /* In reverse, so that a fresh page is filled from its start. */

@@ -18,8 +18,8 @@
 #define SHED_NAP_US 100
 
 /* Upkeep rests between steps, so that a worker on the same core never waits for more than one. */
-#define UPKEEP_BURST_NS 200000
-#define UPKEEP_REST_NS 50000
+#define UPKEEP_BURST_NS 100000
+#define UPKEEP_REST_NS 150000
 #define UPKEEP_IDLE_NS 125000000
 #define NS_PER_SECOND 1000000000
 

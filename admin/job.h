@@ -6,7 +6,7 @@
 #include "command.h"
 
 /* How many calls of cache_walk() make one step. */
-#define WALKS_PER_STEP 8
+#define WALKS_PER_STEP 4
 
 /* Stock refuses to start a stream behind replies that it has not sent, and so do we. */
 static inline bool refused_in_pipeline(struct session *session, const char *command) {

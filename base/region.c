@@ -47,6 +47,12 @@ void region_prefer_huge(struct region *region, size_t offset, size_t size) {
         madvise(region->start + from, to - from, MADV_HUGEPAGE);
 }
 
+void region_populate(struct region *region, size_t offset, size_t size) {
+    size_t from = round_down(offset, (size_t)sysconf(_SC_PAGESIZE));
+    if (size > 0)
+        madvise(region->start + from, offset + size - from, MADV_POPULATE_WRITE);
+}
+
 void region_release(struct region *region, size_t offset, size_t size) {
     size_t system_page = (size_t)sysconf(_SC_PAGESIZE);
     size_t from = roundup(offset, system_page);

@@ -23,5 +23,8 @@ bool region_extend(struct region *region, size_t size);
 /* Asks for huge pages, which spare TLB misses, on those that lie wholly within the range. */
 void region_prefer_huge(struct region *region, size_t offset, size_t size);
 
+/* Takes the range's memory now rather than at its first use. Its contents stay. */
+void region_populate(struct region *region, size_t offset, size_t size);
+
 /* Gives the range's memory back to the system. It stays usable, and reads as zero. */
 void region_release(struct region *region, size_t offset, size_t size);

@@ -9,6 +9,7 @@
 
 /* A slot as a sweep saw it, unlocked. */
 struct victim {
+    struct stripe *stripe;
     struct slot slot;
     const struct item *item;
     uint16_t standing;

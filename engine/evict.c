@@ -21,6 +21,8 @@
 #define SWEEP_SHORT 64
 #define SWEEP_LONG 2048
 #define PREFETCH_AHEAD 16
+/* Small items go a few at a time, so that the next stores find room at their first try. */
+#define FREED_PER_STEP 512
 
 /* How long a store waits for other threads to finish with the memory that it needs. */
 #define PATIENCE_TRIES 2000
@@ -46,7 +48,11 @@ static struct bucket *next_bucket(struct sweep *sweep, size_t size) {
 ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
     const struct item *item = bucket_item(slot.bucket, slot.index);
     prefetch_bytes(item, standing_size_bound(*slot_standing(slot))); /* all: it will be reused */
-    sweep->victims[sweep->victim_count++] = (struct victim){slot, item, *slot_standing(slot)};
+    struct stripe *stripe = assoc_stripe_of(slot.bucket);
+    prefetch_to_write(stripe);
+    prefetch_to_write(slot.bucket);
+    sweep->victims[sweep->victim_count++] =
+        (struct victim){stripe, slot, item, *slot_standing(slot)};
 }
 
 /* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot be predicted.
@@ -112,7 +118,7 @@ static void evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot
 static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     const struct bucket *bucket = victim->slot.bucket;
     unsigned index = victim->slot.index;
-    struct stripe *stripe = assoc_stripe_of(bucket);
+    struct stripe *stripe = victim->stripe;
     size_t size = 0;
     stripe_lock(stripe);
     if (bucket->tags[index] >= TAG_FIRST_ITEM && bucket_item(bucket, index) == victim->item &&
@@ -127,15 +133,13 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
 HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     struct sweep *sweep = &ctx->sweep;
     size_t freed = 0;
-    while (freed == 0) {
-        if (sweep->next_victim == sweep->victim_count && !find_victims(sweep))
-            return false;
-        freed = evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
-    }
+    while (freed < FREED_PER_STEP &&
+           (sweep->next_victim < sweep->victim_count || (freed == 0 && find_victims(sweep))))
+        freed += evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
     double buckets_paid_for =
         (double)(freed * ROUNDS_PER_TURNOVER) * (double)table_size() / (double)settings.maxbytes;
     sweep->price -= (int64_t)MIN(buckets_paid_for * PRICE_STEP, PRICE_FALL_MAX);
-    return true;
+    return freed > 0;
 }
 
 bool evict_step(struct cache_ctx *ctx) {

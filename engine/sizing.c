@@ -156,7 +156,7 @@ static bool resize_step(struct cache_ctx *ctx) {
         plan(ctx);
     grow_if_there_is_room();
     bool rebuilding = sizing.next_stripe < stripes.count;
-    if (rebuilding)
+    if (rebuilding && !assoc_warm_step())
         rebuild_some();
     sizing.busy = rebuilding || sizing.awaited_rows != 0;
     return rebuilding;

@@ -1,10 +1,11 @@
 #include "engine/walk.h"
 
 #define SLICE_ROWS 32
-#define ROWS_AHEAD 2
+#define ROWS_AHEAD 3
 #define POSITIONS ((uint64_t)UINT32_MAX + 1)
 
-static void prefetch_row(const struct stripe *stripe, uint32_t row) {
+/* Inline, or gcc would take it for a function without effect and drop the call. */
+ALWAYS_INLINE void prefetch_row(const struct stripe *stripe, uint32_t row) {
     const struct bucket *bucket = assoc_bucket(stripe, row % assoc_rows_of(stripe));
     FOR_EACH_SLOT (index, bucket_items(bucket))
         item_prefetch_key(bucket_item(bucket, index));
@@ -25,6 +26,8 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
     uint32_t home_rows = assoc_row(stripe, (uint32_t)(to - 1)) - row + 1;
     for (uint32_t i = 0; i < home_rows; i++)
         __builtin_prefetch(assoc_bucket(stripe, row + i));
+    for (uint32_t i = 0; i < ROWS_AHEAD; i++)
+        prefetch_row(stripe, row + i);
 
     /* The keys' home rows, and on for as long as keys have overflowed. */
     uint32_t rows_read = 0;
