@@ -8,7 +8,7 @@
 /* An overflow counter that reaches this stays there until its stripe is rebuilt. */
 #define OVERFLOW_STUCK UINT8_MAX
 #define PREFETCH_AHEAD 16
-#define WARM_BYTES_PER_STEP (128 * KB)
+#define WARM_BYTES_PER_STEP (16 * KB)
 
 struct table table;
 

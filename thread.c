@@ -17,9 +17,9 @@
 #define SHED_NAPS 100
 #define SHED_NAP_US 100
 
-/* Upkeep rests between steps, so that a worker on the same core never waits for more than one. */
+/* Upkeep rests for longer than it works, so that a worker on the same core is not held up. */
 #define UPKEEP_BURST_NS 100000
-#define UPKEEP_REST_NS 150000
+#define UPKEEP_REST_FACTOR 2
 #define UPKEEP_IDLE_NS 125000000
 #define NS_PER_SECOND 1000000000
 
@@ -169,15 +169,18 @@ static int64_t now_ns(void) {
 static void *run_upkeep(void *ctx) {
     struct timespec wake;
     do {
-        int64_t burst_end = now_ns() + UPKEEP_BURST_NS;
+        int64_t began = now_ns();
         bool more;
         do {
             more = cache_upkeep(ctx);
             more |= flush_prefix_upkeep(ctx);
-        } while (more && now_ns() < burst_end);
+        } while (more && now_ns() < began + UPKEEP_BURST_NS);
         if (!more)
             budget_trim();
-        int64_t wake_ns = now_ns() + (more ? UPKEEP_REST_NS : UPKEEP_IDLE_NS);
+        int64_t ended = now_ns();
+        int64_t rest =
+            more ? MIN((ended - began) * UPKEEP_REST_FACTOR, UPKEEP_IDLE_NS) : UPKEEP_IDLE_NS;
+        int64_t wake_ns = ended + rest;
         wake = (struct timespec){wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
     } while (sem_clockwait(&upkeep.stop, CLOCK_MONOTONIC, &wake) != 0);
     return NULL;

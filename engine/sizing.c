@@ -191,9 +191,10 @@ bool sizing_step(struct cache_ctx *ctx) {
     return give_back_pages(ctx) || resized;
 }
 
+/* At this pace all stripes are rebuilt before new keys have taken a 16th of the slots. */
 RARELY_RUN void sizing_keep_up(struct cache_ctx *ctx) {
     sizing_step(ctx);
-    ctx->until_sizing = sizing.busy ? KEYS_PER_STEP : MAX(KEYS_PER_STEP, sizing.keys_per_plan);
+    ctx->until_sizing = MAX(KEYS_PER_STEP, sizing.busy ? assoc_rows() / 2 : sizing.keys_per_plan);
 }
 
 static bool has_room(uint64_t hash) {
