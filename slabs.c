@@ -210,10 +210,11 @@ static bool add_page(struct slab_class *cls) {
 static void *take_chunk(struct slab_class *cls) {
     uint32_t page = cls->partial;
     struct free_chunk *chunk = (struct free_chunk *)(page_start(page) + pages[page].first_free);
-    pages[page].first_free = chunk->next;
     cls->free_count--;
-    if (--pages[page].free_count == 0)
+    if (--pages[page].free_count == 0) /* as usual in a full cache, which spares a cache miss */
         delist_page(cls, page);
+    else
+        pages[page].first_free = chunk->next;
     return chunk;
 }
 
