@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/check.h"
@@ -447,12 +448,11 @@ static void choose_groups(void) {
 /* The limit can be raised later, as far as the machine's memory if the address space allows. */
 static bool reserve_arena(size_t limit) {
     size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    slabs.capacity = MAX(limit, machine);
-    if (!region_reserve(&pool.arena, slabs.capacity)) {
-        slabs.capacity = limit;
-        if (!region_reserve(&pool.arena, slabs.capacity + SLAB_PAGE_MAX))
-            return false;
-    }
+    struct rlimit address_space;
+    getrlimit(RLIMIT_AS, &address_space);
+    slabs.capacity = MAX(limit, MIN(machine, address_space.rlim_cur / 4));
+    if (!region_reserve(&pool.arena, slabs.capacity + SLAB_PAGE_MAX))
+        return false;
     slabs.arena = pool.arena.start;
     for (slabs.ref_shift = 1; (slabs.capacity - 1) >> slabs.ref_shift >> SLAB_REF_BITS;)
         slabs.ref_shift++;
