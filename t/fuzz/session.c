@@ -15,7 +15,7 @@
 #define CLIENT_ID 7
 
 /* These keep one input quick. */
-#define REPEATED_BYTES_MAX (4 * MB)
+#define REPEATED_BYTES_MAX (144 * KB)
 #define SMALL_READS_MAX 256
 #define TURNS_MAX 64
 #define UPKEEP_STEPS_MAX 16
