@@ -95,8 +95,8 @@ void cache_value_copy(const struct cache_item *item, char *out);
 
 /* Keeps a large value as it is and where it is, so that it can be sent without a copy. Writes the
  * runs that it lies in to `runs`, and returns how many; or returns 0 and pins nothing if it is
- * small or has more than `room`. Unpin it before the thread next waits: it is the cache's memory.
- */
+ * small or has more than `room`. Unpin it before the thread next waits: it is the
+ * cache's memory. */
 size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room);
 void cache_unpin(struct cache_ctx *ctx, const struct item *stored);
 

@@ -116,8 +116,8 @@ static enum state wait_for(struct conn *conn, short what, int64_t timeout_ms, en
                : out_of_memory(conn);
 }
 
-/* Lets the worker's other connections go first: a socket that can be written to is ready at once.
- */
+/* Lets the worker's other connections go first: a socket that can be written to is ready
+ * at once. */
 static enum state yield(struct conn *conn, enum state resume) {
     stat_inc(conn->worker->stats, conn_yields);
     return wait_for(conn, EV_WRITE, idle_timeout_ms(), resume);
@@ -327,8 +327,8 @@ static enum state state_linger(struct conn *conn) {
     return more && clock_ms() < conn->progress_ms + LINGER_MS ? WAIT : CLOSED;
 }
 
-/* Whether the client has taken bytes from the kernel, which wakes us only when it has taken many.
- */
+/* Whether the client has taken bytes from the kernel, which wakes us only when it has
+ * taken many. */
 static bool is_reading_slowly(struct conn *conn) {
     int before = conn->unsent;
     conn->unsent = stream_unsent(&conn->stream);

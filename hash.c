@@ -7,8 +7,8 @@
 
 #include "base/check.h"
 
-/* A whole secret rather than a seed: under XXH3's public secret some inputs collide for any seed.
- */
+/* A whole secret rather than a seed: under XXH3's public secret some inputs collide for
+ * any seed. */
 static unsigned char secret[XXH3_SECRET_DEFAULT_SIZE];
 
 void hash_init(void) {

@@ -1,5 +1,5 @@
-/* The classic text commands: from arguments to the cache's requests, and from its answers to lines.
- */
+/* The classic text commands: from arguments to the cache's requests, and from its answers
+ * to lines. */
 #include "admin/auth.h"
 #include "command.h"
 

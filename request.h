@@ -1,8 +1,8 @@
 /* request.h: what the protocols have in common: a decoded request, and the means to answer it.
  *
  * Requests are decoded a batch ahead of running, so that their keys can be prefetched together. So
- * decoding may change nothing but the decoder and the input: it is undone if the batch ends early.
- */
+ * decoding may change nothing but the decoder and the input: it is undone if the batch
+ * ends early. */
 #pragma once
 
 #include "proto.h"

@@ -112,8 +112,8 @@ static void end_dump(struct job *job, struct session *session) {
     free(job);
 }
 
-/* Pages are counted too, because the sum of the threads' item counts is not exact while they run.
- */
+/* Pages are counted too, because the sum of the threads' item counts is not exact while
+ * they run. */
 static bool may_hold_items(uint64_t groups) {
     struct stat_totals totals;
     struct cache_usage usage;

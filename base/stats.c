@@ -13,8 +13,8 @@ const struct stat_info stat_infos[] = {
 #include "base/stats.def"
 };
 
-/* Guards the list and the baseline. A reset moves the baseline, as it may not write the counters.
- */
+/* Guards the list and the baseline. A reset moves the baseline, as it may not write
+ * the counters. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct stats *all_threads;
 static struct stat_totals baseline;

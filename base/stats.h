@@ -1,5 +1,5 @@
-/* stats.h: the counters of stats.def. Each thread writes its own copy, and a report adds them up.
- */
+/* stats.h: the counters of stats.def. Each thread writes its own copy, and a report adds
+ * them up. */
 #pragma once
 
 #include <stdbool.h>

@@ -55,8 +55,8 @@ ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
         (struct victim){stripe, slot, item, *slot_standing(slot)};
 }
 
-/* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot be predicted.
- */
+/* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot
+ * be predicted. */
 ALWAYS_INLINE slot_set items_within_price(const struct bucket *bucket, uint32_t beat,
                                           int64_t price) {
     slot_set cheap = 0;

@@ -130,8 +130,8 @@ static void gather_evidence(void) {
                 hits[age] += load_relaxed(&tally->hits[kind][age]);
         }
         for (unsigned age = 0; age < POLICY_AGES; age++) {
-            /* The census saw only some of the waiting keys, so the hits are scaled down to match.
-             */
+            /* The census saw only some of the waiting keys, so the hits are scaled down
+             * to match. */
             struct evidence beat = {learning.coverage *
                                         (float)(hits[age] - learning.hits_seen[kind][age]),
                                     (float)learning.census[kind][age]};

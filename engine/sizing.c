@@ -108,8 +108,8 @@ static void plan(const struct cache_ctx *ctx) {
     bool settled = ctx->now >= sizing.grown_at + SETTLE_TICKS || rows > 2 * right;
     bool too_large =
         full ? settled && rows > (right + 1) * TOLERANCE : rows > 4 * rows_for(2 * items);
-    /* A shrink that stopped short would do so again, until the stripes have had time to even out.
-     */
+    /* A shrink that stopped short would do so again, until the stripes have had time to
+     * even out. */
     if (too_large &&
         (items * GROWTH_MIN < sizing.shrunk_for || ctx->now >= sizing.shrink_again_at)) {
         sizing.shrunk_for = items;

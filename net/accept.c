@@ -39,8 +39,8 @@ static void turn_away(int fd) {
     static struct log_limit limit;
     stat_inc(stats, rejected_connections);
     send(fd, line, sizeof line - 1, MSG_NOSIGNAL);
-    /* Closing with a request unread would reset the connection, and the client might lose the line.
-     */
+    /* Closing with a request unread would reset the connection, and the client might lose
+     * the line. */
     char unread[1024];
     recv(fd, unread, sizeof unread, 0);
     close(fd);

@@ -1,5 +1,5 @@
-/* accept.h: the main thread's work: takes new connections, keeps to -c, and hands them to workers.
- */
+/* accept.h: the main thread's work: takes new connections, keeps to -c, and hands them
+ * to workers. */
 #pragma once
 
 #include <event2/event.h>

@@ -31,8 +31,8 @@ extern struct listener *listeners;
 /* Binds them all, or logs why not. */
 bool listen_open(void);
 
-/* Takes over a socket that is already bound, as with socket activation, in place of listen_open().
- */
+/* Takes over a socket that is already bound, as with socket activation, in place
+ * of listen_open(). */
 bool listen_adopt(int fd);
 
 /* Returns one more socket at a UDP listener's address, which gets a share of its clients; or -1

@@ -25,8 +25,8 @@ static int parent_pipe = -1;
 static int log_file = -1;
 static bool wrote_pid_file;
 
-/* Each worker has a socket for each UDP address. A name in -l may give one for IPv4 and for IPv6.
- */
+/* Each worker has a socket for each UDP address. A name in -l may give one for IPv4 and
+ * for IPv6. */
 static rlim_t udp_fds_per_worker(void) {
     rlim_t names = 0;
     for (struct str list = str_of(settings.inter ? settings.inter : ""); list.len > 0; names++)

@@ -1,5 +1,5 @@
-/* test_clock.h: a clock that stands still until a test moves it. Linked in place of base/clock.c.
- */
+/* test_clock.h: a clock that stands still until a test moves it. Linked in place
+ * of base/clock.c. */
 #pragma once
 
 #include "base/clock.h"
