@@ -31,7 +31,7 @@ SOAK_RATE = 0
 .PHONY: bench bench-programs soak
 bench-programs: $(bench_programs)
 
-bench: all bench-programs
+bench: $(bin_PROGRAMS) bench-programs
 	@set -f; $(bench_python) $(srcdir)/bench/run.py --ours '$(OURS)' --stock '$(STOCK)' \
 		$(TRACES:%=--trace %) $(BENCH_FLAGS) $(ONLY)
 
