@@ -148,6 +148,10 @@ uint32_t assoc_rows(void) {
     return row_count;
 }
 
+size_t assoc_bucket_count(void) {
+    return row_count * table.pitch;
+}
+
 size_t assoc_bytes(uint32_t rows) {
     return rows * table.pitch * sizeof(struct bucket);
 }

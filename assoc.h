@@ -138,6 +138,7 @@ void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool l
 
 /* The rows that have memory. Any thread may read their buckets, unlocked, for hints. */
 uint32_t assoc_rows(void);
+size_t assoc_bucket_count(void);
 size_t assoc_bytes(uint32_t rows);
 
 /* Rows may be taken away only when no stripe has them. */

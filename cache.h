@@ -269,7 +269,6 @@ struct cache_usage {
     uint64_t table_slots;
     bool table_resizing;
     bool crawling;
-    unsigned large_group; /* the last group: values that lie in pieces */
     struct {
         uint64_t chunk_size; /* the largest in the group */
         uint64_t pages, chunks, free_chunks;

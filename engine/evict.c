@@ -30,10 +30,6 @@
 
 static _Atomic size_t hand;
 
-static size_t table_size(void) {
-    return assoc_rows() * table.pitch;
-}
-
 static struct bucket *next_bucket(struct sweep *sweep, size_t size) {
     if (sweep->next_bucket >= MIN(sweep->end_bucket, size)) {
         size_t claimed = hand;
@@ -67,7 +63,7 @@ ALWAYS_INLINE slot_set items_within_price(const struct bucket *bucket, uint32_t 
 }
 
 UNLOCKED_HINT static void sweep_at_price(struct sweep *sweep) {
-    size_t size = table_size();
+    size_t size = assoc_bucket_count();
     uint32_t beat = load_relaxed(&policy.beat);
     for (size_t swept = 0; swept < MIN(size, SWEEP_LONG); swept++) {
         if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1))
@@ -82,7 +78,7 @@ UNLOCKED_HINT static void sweep_at_price(struct sweep *sweep) {
 
 /* For when the price has fallen far behind: takes the lowest rank in sight as the new one. */
 UNLOCKED_HINT static void sweep_for_lowest(struct sweep *sweep) {
-    size_t size = table_size();
+    size_t size = assoc_bucket_count();
     uint32_t beat = load_relaxed(&policy.beat);
     struct slot lowest = {0};
     for (size_t swept = 0; swept < size + SPAN && (swept < SWEEP_LONG || !lowest.bucket); swept++) {
@@ -136,8 +132,8 @@ HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     while (freed < FREED_PER_STEP &&
            (sweep->next_victim < sweep->victim_count || (freed == 0 && find_victims(sweep))))
         freed += evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
-    double buckets_paid_for =
-        (double)(freed * ROUNDS_PER_TURNOVER) * (double)table_size() / (double)settings.maxbytes;
+    double buckets_paid_for = (double)(freed * ROUNDS_PER_TURNOVER) * (double)assoc_bucket_count() /
+                              (double)settings.maxbytes;
     sweep->price -= (int64_t)MIN(buckets_paid_for * PRICE_STEP, PRICE_FALL_MAX);
     return freed > 0;
 }

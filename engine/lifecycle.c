@@ -81,7 +81,6 @@ void cache_usage(struct cache_usage *usage) {
         .table_slots = (uint64_t)assoc_rows() * stripes.count * BUCKET_SLOTS,
         .table_resizing = sizing_in_progress(),
         .crawling = crawler_running(),
-        .large_group = slabs.group[slabs.first_piece_class],
     };
     for (unsigned group = 1; group < STAT_GROUPS; group++)
         usage->groups[group].evicted_idle = idle_of_last_eviction(group);

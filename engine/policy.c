@@ -225,7 +225,7 @@ OUT_OF_LINE void policy_advance(struct policy_tally *tally) {
     tally->worth_reporting = MIN(beat_bytes / REPORTS_PER_BEAT, REPORT_BYTES_MAX);
     if (pthread_mutex_trylock(&lock) != 0)
         return;
-    size_t table_size = assoc_rows() * table.pitch;
+    size_t table_size = assoc_bucket_count();
     double per_beat = (double)MAX(CENSUS_BUCKETS, table_size / CENSUS_BEATS);
     take_census((size_t)ceil(per_beat * (double)tally->filled / (double)beat_bytes), table_size);
     learning.filled += tally->filled;

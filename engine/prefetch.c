@@ -29,7 +29,7 @@ UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t co
         __builtin_prefetch(searches[i].bucket);
         prefetch_to_write(stripe_for(hash));
     }
-    const struct bucket *end = table.buckets + assoc_rows() * table.pitch;
+    const struct bucket *end = table.buckets + assoc_bucket_count();
     for (size_t row = 0; row <= ROWS_FOLLOWED && count > 0; row++) {
         size_t left = 0;
         for (size_t i = 0; i < count; i++) {
