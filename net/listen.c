@@ -86,6 +86,8 @@ static bool add_listener(int fd, struct listener style) {
     if (listener->transport == TRANSPORT_TCP) { /* accepted sockets inherit these */
         turn_on(fd, IPPROTO_TCP, TCP_NODELAY);
         turn_on(fd, SOL_SOCKET, SO_KEEPALIVE);
+        /* The first reply carries the first acknowledgement, which saves a packet. */
+        setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
     } else if (listener->transport == TRANSPORT_UDP) {
         prepare_for_datagrams(fd, &listener->address);
     }
