@@ -29,9 +29,12 @@ static ssize_t outcome(ssize_t count, ssize_t would_block) {
 }
 
 ssize_t stream_read(struct stream *stream, char *into, size_t room) {
-    if (stream->tls)
-        return tls_read(stream->tls, into, room);
-    return outcome(recv(stream->fd, into, room, 0), STREAM_WANTS_READ);
+    if (!stream->tls)
+        return outcome(recv(stream->fd, into, room, 0), STREAM_WANTS_READ);
+    ssize_t count = tls_read(stream->tls, into, room);
+    if (count == STREAM_WANTS_READ) /* the end of a handshake or part of a record draws no reply */
+        stream_acknowledge(stream);
+    return count;
 }
 
 ssize_t stream_write(struct stream *stream, const struct iovec *runs, size_t count) {

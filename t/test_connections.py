@@ -59,6 +59,14 @@ def greeting(client):
     return client.line()
 
 
+def is_acknowledged(sock, observer):
+    """Once the daemon's one worker has had its turns. If not, a client with Nagle's algorithm
+    holds its next request back for 40 ms."""
+    for _ in range(5):
+        assert greeting(observer) == b"MN"
+    return fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)) == bytes(4)
+
+
 def test_clients_that_never_read_hurt_nobody(daemon, client):
     for number in range(200):
         assert client.set(f"k{number}", BIG[:500_000]) == b"STORED"
@@ -182,7 +190,6 @@ def test_half_close_loses_no_answer(daemon):
 
 
 def test_request_that_draws_no_reply_is_acknowledged_at_once(start):
-    """Else a client with Nagle's algorithm holds its next request back for 40 ms."""
     daemon = start("-t", 1)
     client, observer = daemon.connect(), daemon.connect()
     for turn in range(1, 11):
@@ -190,9 +197,16 @@ def test_request_that_draws_no_reply_is_acknowledged_at_once(start):
             client.call(Op.NOOP)
         client.send(packet(Op.GETKQ, "missing"))
         wait_until(lambda: observer.stats()["get_misses"] == turn)
-        assert greeting(observer) == b"MN"
-        unacknowledged = fcntl.ioctl(client.sock, termios.TIOCOUTQ, bytes(4))
-        assert unacknowledged == bytes(4)
+        assert is_acknowledged(client.sock, observer)
+
+
+def test_half_of_a_first_request_is_acknowledged_at_once(start):
+    daemon = start("-t", 1)
+    observer = daemon.connect()
+    for _ in range(10):
+        client = daemon.connect()
+        send_and_wait_until_read(daemon, client, b"set k 0 0 1\r\n")
+        assert is_acknowledged(client.sock, observer)
 
 
 def test_resets_leave_no_connection_and_no_partial_value(daemon, client):

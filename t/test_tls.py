@@ -9,6 +9,7 @@ import pytest
 
 from harness import HOST, KB, MB, Client, Op, free_port, open_socket, run, store_request, wait_until
 from test_command_line import refusal
+from test_connections import is_acknowledged
 
 
 @pytest.fixture
@@ -107,6 +108,20 @@ def test_stalled_handshakes_and_records_wait_without_taking_turns(serve, context
         assert {other.stats()["conn_yields"] for _ in range(20)} == {0}
         sock.sendall(split[10:])
         client.expect(b"END\r\n")
+
+
+def test_handshake_and_half_a_record_are_acknowledged_at_once(serve, context):
+    daemon = serve("-t", 1)
+    observer = daemon.connect(context)
+    for _ in range(10):
+        with open_socket(daemon.address) as sock:
+            client = ManualClient(sock, context)
+            assert is_acknowledged(sock, observer)
+            for _ in range(20):
+                sock.sendall(client.record(b"mn\r\n"))
+                client.expect(b"MN\r\n")
+            sock.sendall(client.record(b"mn\r\n")[:10])
+            assert is_acknowledged(sock, observer)
 
 
 def test_idle_timeout_ends_a_stalled_handshake(serve):
