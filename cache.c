@@ -168,18 +168,14 @@ bool cache_fits(size_t key_length, uint64_t value_length, uint32_t flags) {
     return value_length <= (uint64_t)load_relaxed(&settings.item_size_max) - overhead;
 }
 
-static bool extends(const struct store_req *req) {
-    return req->mode == STORE_APPEND || req->mode == STORE_PREPEND;
-}
-
 static bool is_older_cas(const struct entry *entry, const struct store_req *req) {
-    return req->compare && req->accept_older && !extends(req) && req->cas != 0 &&
+    return req->compare && req->accept_older && !store_extends(req) && req->cas != 0 &&
            req->cas < cas_of(entry);
 }
 
 static enum cache_status store_allowed(const struct entry *entry, const struct store_req *req) {
     if (!entry->item) {
-        if (extends(req))
+        if (store_extends(req))
             return req->create ? CACHE_OK : CACHE_NOT_STORED;
         if (req->compare)
             return CACHE_NOT_FOUND;
@@ -202,8 +198,11 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
     struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.flags = req->flags;
     spec.meta.expires = expires;
-    *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
-    if (old && extends(req)) {
+    if (unlikely(req->draft))
+        spec.kept = req->draft->item;
+    else
+        *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
+    if (old && store_extends(req)) {
         inherit_flags_and_expiry(&spec, old);
         spec.meta.marks |= old->marks & MARK_BINARY_KEY;
         spec.kept = old;
@@ -233,7 +232,8 @@ static void count_store(struct entry *entry, const struct store_req *req, enum c
         note_too_large(entry->ctx, req);
     else if (status == CACHE_NO_MEMORY)
         group_inc(stats, group, store_no_memory);
-    if (!req->compare || extends(req) || status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY)
+    if (!req->compare || store_extends(req) || status == CACHE_TOO_LARGE ||
+        status == CACHE_NO_MEMORY)
         stat_inc(stats, plain_sets);
     else if (status == CACHE_OK)
         group_inc(stats, group, cas_hits);
@@ -253,6 +253,8 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
         status = decide_store(&entry, req, expires, result);
     while (entry_retry(&entry));
 
+    if (unlikely(req->draft) && req->draft->item == entry.item)
+        req->draft->item = NULL;
     if (status != CACHE_OK && entry.item) {
         bool failed = status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY;
         if (failed && (req->mode == STORE_SET || req->meta))

@@ -95,7 +95,7 @@ void cache_value_copy(const struct cache_item *item, char *out);
 
 /* Keeps a large value as it is and where it is, so that it can be sent without a copy. Writes the
  * runs that it lies in to `runs`, and returns how many; or returns 0 and pins nothing if it is
- * small or has more than `room`. Unpin it before the thread next waits: it is the
+ * small or needs all of `room`. Unpin it before the thread next waits: it is the
  * cache's memory. */
 size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room);
 void cache_unpin(struct cache_ctx *ctx, const struct item *stored);
@@ -140,9 +140,16 @@ struct cache_result {
 
 enum store_mode { STORE_SET, STORE_ADD, STORE_REPLACE, STORE_APPEND, STORE_PREPEND };
 
+/* Cache memory that a large value is written to ahead of its store. Empty when zeroed. */
+struct cache_draft {
+    struct item *item;
+    size_t length, filled;
+};
+
 struct store_req {
     const struct cache_key *key;
     struct str value;
+    struct cache_draft *draft; /* if given, it has the value's bytes, and the store may empty it */
     enum store_mode mode;
     uint32_t flags;
     int64_t exptime;
@@ -154,6 +161,10 @@ struct store_req {
     bool binary_key;
 };
 
+static inline bool store_extends(const struct store_req *req) {
+    return req->mode == STORE_APPEND || req->mode == STORE_PREPEND;
+}
+
 /* Whether a value of this length can be stored. Known before the value has arrived. */
 bool cache_fits(size_t key_length, uint64_t value_length, uint32_t flags);
 
@@ -161,6 +172,16 @@ bool cache_fits(size_t key_length, uint64_t value_length, uint32_t flags);
  * nobody takes it for the current one. */
 enum cache_status cache_store(struct cache_ctx *ctx, const struct store_req *req,
                               struct cache_result *result);
+
+/* Makes a draft for this store, filled with the `arrived` bytes that its value has so far; or
+ * returns false if the store must do without. End it soon: it is the cache's memory. */
+bool cache_draft_begin(struct cache_ctx *ctx, const struct store_req *req, size_t arrived,
+                       struct cache_draft *draft);
+/* Lists up to `room` runs that are yet to be filled. The caller adds what it writes to `filled`. */
+size_t cache_draft_room(const struct cache_draft *draft, struct iovec *runs, size_t room);
+/* Copies what has been filled. */
+void cache_draft_copy(const struct cache_draft *draft, char *out);
+void cache_draft_end(struct cache_ctx *ctx, struct cache_draft *draft);
 
 struct arith_req {
     const struct cache_key *key;

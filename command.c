@@ -241,9 +241,11 @@ static bool decode_block(struct session *session, struct str *input, struct requ
         session->decoder.skip_line = bare_lf;
         return error ? fail(request, error) : true;
     }
+    length = session_value_in_input(session, &request->store);
     size_t ending = bare_lf && (input->len <= length || input->at[length] == '\n') ? 1 : 2;
     if (input->len < length + ending) {
         session->awaited = (size_t)(input->at - request->raw.at) + length + ending;
+        session->may_draft = session->logged_in && !bare_lf;
         return false;
     }
     bool ends_well = ending == 1 || memcmp(input->at + length, "\r\n", 2) == 0;

@@ -1,7 +1,7 @@
 /* The connection's state machine. Each state is a function that does what it can without blocking,
  * and returns the next state, or WAIT having said what it waits for.
  *
- *   READ -> RUN -> (WRITE) -> READ, RUN or LINGER -> CLOSED
+ *   READ -> (PARKED) -> RUN -> (WRITE) -> READ, RUN or LINGER -> CLOSED
  *
  * The usual turn is one read, one run that ends in one send, and nothing else. */
 #include "conn.h"
@@ -13,7 +13,6 @@
 #include "admin/watch.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "net/stream.h"
 
 #define NO_TIMEOUT (-1)
 #define JOB_POLL_MS 5
@@ -24,13 +23,7 @@
 #define UNCHARGED_BYTES 512
 #define SENDS_PER_TURN 4
 
-enum state { READ, RUN, WRITE, LINGER, CLOSED, WAIT };
-
-/* Bytes that a connection keeps between turns. Those before `start` are done with. */
-struct backlog {
-    struct buf buf;
-    size_t start;
-};
+enum state { READ, RUN, WRITE, LINGER, /* and those that end a turn: */ PARKED, CLOSED, WAIT };
 
 struct conn {
     struct worker *worker;
@@ -38,9 +31,9 @@ struct conn {
     struct session session;
     enum state state;       /* where the next event resumes */
     enum session_need need; /* what the session last asked for */
-    struct backlog in, out;
-    size_t fresh;   /* bytes just read into the worker's buffer */
-    unsigned sends; /* in this turn */
+    struct inbox in;
+    struct backlog out;
+    unsigned sends;                                               /* in this turn */
     enum { AHEAD_NOT_YET, AHEAD_READING, AHEAD_DONE } read_ahead; /* see read_rest_of_line() */
     int unsent; /* what the kernel had yet to send when we last looked */
     uint64_t progress_ms;
@@ -63,22 +56,8 @@ _Atomic int64_t conn_count;
 
 static void on_event(int fd, short what, void *context);
 
-/* Backlogs */
-
-static struct str backlog_bytes(const struct backlog *backlog) {
-    return str_skip(buf_str(&backlog->buf), backlog->start);
-}
-
-static void backlog_drop(struct backlog *backlog, size_t count) {
-    backlog->start += count;
-    if (backlog->start == backlog->buf.len) {
-        buf_free(&backlog->buf);
-        backlog->start = 0;
-    }
-}
-
 static void record_holding(struct conn *conn) {
-    size_t bytes = conn->in.buf.cap + conn->out.buf.cap;
+    size_t bytes = conn->in.kept.buf.cap + conn->out.buf.cap;
     budget_record(&conn->worker->ledger, &conn->holding, bytes > UNCHARGED_BYTES ? bytes : 0,
                   conn->progress_ms);
 }
@@ -104,12 +83,16 @@ static enum state wait_for(struct conn *conn, short what, int64_t timeout_ms, en
     conn->state = resume;
     if (likely(conn->waiting_for == what && conn->timeout_ms == timeout_ms))
         return WAIT;
-    if (conn->waiting_for)
-        event_del(&conn->event);
+    if (conn->waiting_for == what) {
+        event_remove_timer(&conn->event);
+    } else {
+        if (conn->waiting_for)
+            event_del(&conn->event);
+        event_assign(&conn->event, conn->worker->base, conn->stream.fd, (short)(what | EV_PERSIST),
+                     on_event, conn);
+    }
     conn->waiting_for = what;
     conn->timeout_ms = timeout_ms;
-    event_assign(&conn->event, conn->worker->base, conn->stream.fd, (short)(what | EV_PERSIST),
-                 on_event, conn);
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
     return event_add(&conn->event, timeout_ms == NO_TIMEOUT ? NULL : &timeout) == 0
                ? WAIT
@@ -124,6 +107,8 @@ static enum state yield(struct conn *conn, enum state resume) {
 }
 
 static enum state wait_to_read(struct conn *conn, short what) {
+    if (unlikely(inbox_is_uploading(&conn->in)))
+        return wait_for(conn, what, UPLOAD_MS, READ);
     return wait_for(conn, what, conn->need == NEED_TIME ? JOB_POLL_MS : idle_timeout_ms(), READ);
 }
 
@@ -134,11 +119,13 @@ static enum state after_sending(struct conn *conn) {
         return conn->session.job || ++conn->sends >= SENDS_PER_TURN ? yield(conn, RUN) : RUN;
     case NEED_CLOSE:
         conn->close_reason = conn->session.at_fault ? "error" : "normal";
-        if (!conn->session.at_fault && conn->in.buf.len == 0)
+        if (!conn->session.at_fault && conn->in.kept.buf.len == 0)
             return CLOSED;
         stream_finish(&conn->stream);
         return wait_for(conn, EV_READ, LINGER_MS, LINGER);
     default:
+        if (unlikely(conn->in.cut_short))
+            return READ;
         return stream_has_buffered(&conn->stream) ? yield(conn, READ) : wait_to_read(conn, EV_READ);
     }
 }
@@ -149,71 +136,37 @@ static void note_progress(struct conn *conn) {
     conn->progress_ms = cache_begin(conn->worker->ctx, conn->stream.fd);
 }
 
-static ssize_t receive(struct conn *conn, char *into, size_t room) {
-    ssize_t count = stream_read(&conn->stream, into, room);
-    if (count > 0) {
-        stat_add(conn->worker->stats, bytes_read, (size_t)count);
-        note_progress(conn);
-    }
-    return count;
-}
-
-/* The buffer grows with the bytes that have arrived, not with the length that was declared. */
-static bool make_input_room(struct conn *conn) {
-    struct buf *in = &conn->in.buf;
-    if (conn->in.start > in->len / 2 || conn->session.awaited > 0) {
-        buf_consume(in, conn->in.start);
-        conn->in.start = 0;
-    }
-    if (in->len < in->cap)
-        return true;
-    if (conn->session.awaited <= in->len)
-        return buf_resize(in, in->len + MAX(in->len / 4, WORKER_INPUT_BYTES));
-    size_t size = in->len + MAX(in->len, stream_unread(&conn->stream));
-    return buf_resize(in, MIN(size, conn->session.awaited));
-}
-
-static ssize_t receive_onto_backlog(struct conn *conn) {
-    struct buf *in = &conn->in.buf;
-    if (!make_input_room(conn))
-        return STREAM_FAILED;
-    ssize_t count = receive(conn, in->data + in->len, in->cap - in->len);
-    in->len += (size_t)MAX(count, 0);
-    return count;
-}
-
-/* A large value is collected in the connection's own buffer, for as long as it keeps coming. */
-static ssize_t receive_large(struct conn *conn) {
-    size_t before = backlog_bytes(&conn->in).len;
-    ssize_t count;
-    do
-        count = receive_onto_backlog(conn);
-    while (count > 0 && backlog_bytes(&conn->in).len < MIN(conn->session.awaited, before + 4 * MB));
-    return backlog_bytes(&conn->in).len > before ? 1 : count;
-}
-
-/* Anything less is moved to the worker's buffer, and the new bytes are read in behind it. */
-static ssize_t receive_small(struct conn *conn) {
-    struct str kept = backlog_bytes(&conn->in);
-    ssize_t count = receive(conn, conn->worker->input + kept.len, WORKER_INPUT_BYTES - kept.len);
+static ssize_t note_read(struct conn *conn, ssize_t count) {
     if (count > 0)
-        conn->fresh = kept.len + (size_t)count;
-    if (count > 0 && kept.len > 0) {
-        memcpy(conn->worker->input, kept.at, kept.len);
-        backlog_drop(&conn->in, kept.len);
-    }
+        stat_add(conn->worker->stats, bytes_read, (size_t)count);
     return count;
+}
+
+static void acknowledge(const struct conn *conn) {
+    if (conn->listener->transport == TRANSPORT_TCP &&
+        inbox_missing(&conn->in, &conn->session) <= STREAM_SEGMENT_MAX)
+        stream_acknowledge(&conn->stream);
+}
+
+/* Short requests wait until all ready connections have been read, so that their cache misses
+ * overlap as those of a pipeline do. Not being in the ledger, they are not closed meanwhile. */
+static bool may_park(const struct conn *conn) {
+    return conn->in.fresh.len > 0 && conn->in.fresh.len <= PARKED_BYTES_MAX &&
+           conn->need == NEED_INPUT && conn->holding.bytes == 0;
 }
 
 static enum state state_read(struct conn *conn) {
-    bool large = backlog_bytes(&conn->in).len > WORKER_INPUT_BYTES / 8;
-    ssize_t count = unlikely(large) ? receive_large(conn) : receive_small(conn);
+    ssize_t count = note_read(
+        conn, inbox_receive(&conn->in, &conn->stream, &conn->session, conn->worker->input));
     if (likely(count > 0)) {
-        store_relaxed(&conn->last_request_ms, conn->progress_ms);
         conn->read_ahead = AHEAD_NOT_YET;
-        return RUN;
+        if (likely(!inbox_is_uploading(&conn->in)))
+            return may_park(conn) ? PARKED : RUN;
+        note_progress(conn);
+        acknowledge(conn);
+        return wait_to_read(conn, EV_READ);
     }
-    if (conn->in.buf.failed)
+    if (conn->in.kept.buf.failed)
         return out_of_memory(conn);
     if (count == 0 || count == STREAM_FAILED)
         return close_for(conn, count == 0 ? "normal" : "error");
@@ -221,16 +174,6 @@ static enum state state_read(struct conn *conn) {
 }
 
 /* Running */
-
-static void keep_input(struct conn *conn, struct str rest) {
-    if (conn->need == NEED_TIME) /* a watcher takes no more requests */
-        rest = str_skip(rest, rest.len);
-    if (conn->fresh == 0)
-        backlog_drop(&conn->in, backlog_bytes(&conn->in).len - rest.len);
-    else
-        buf_put(&conn->in.buf, rest);
-    conn->fresh = 0;
-}
 
 static ssize_t transmit(struct conn *conn, const struct iovec *runs, size_t run_count) {
     ssize_t count = stream_write(&conn->stream, runs, run_count);
@@ -268,22 +211,22 @@ static enum state send_reply(struct conn *conn, struct reply *reply) {
 static enum state state_run(struct conn *conn) {
     struct worker *worker = conn->worker;
     bool just_read = conn->need == NEED_INPUT;
-    struct str input =
-        conn->fresh > 0 ? (struct str){worker->input, conn->fresh} : backlog_bytes(&conn->in);
-    if (!just_read)
-        note_progress(conn);
+    struct str input = inbox_bytes(&conn->in);
+    note_progress(conn);
+    if (just_read)
+        store_relaxed(&conn->last_request_ms, conn->progress_ms);
     store_relaxed(&conn->state_name, "conn_parse_cmd");
     conn->need = session_run(&conn->session, &input);
-    keep_input(conn, input);
+    inbox_keep(&conn->in, conn->need == NEED_TIME ? 0 : input.len); /* a watcher takes no more */
 
     enum state next;
-    if (conn->in.buf.failed) {
+    if (conn->in.kept.buf.failed) {
         next = out_of_memory(conn);
     } else if (reply_size(&worker->reply) > 0 || worker->reply.bytes.failed) {
         next = send_reply(conn, &worker->reply);
     } else {
-        if (just_read && conn->need == NEED_INPUT && conn->listener->transport == TRANSPORT_TCP)
-            stream_acknowledge(&conn->stream);
+        if (just_read && conn->need == NEED_INPUT)
+            acknowledge(conn);
         next = after_sending(conn);
     }
     reply_clear(&worker->reply, worker->ctx);
@@ -295,12 +238,14 @@ static enum state state_run(struct conn *conn) {
 /* Most clients write a whole get line before they read. If its replies fill the socket while its
  * end is still to come, both sides would wait for ever; so we take the rest of the line. */
 static bool read_rest_of_line(struct conn *conn) {
-    ssize_t count = receive_onto_backlog(conn);
-    if (count == 0 ||
-        (count > 0 && memchr(conn->in.buf.data + conn->in.buf.len - count, '\n', (size_t)count)))
+    ssize_t count = note_read(conn, inbox_read_ahead(&conn->in, &conn->stream));
+    struct str kept = inbox_bytes(&conn->in);
+    if (count == 0 || (count > 0 && memchr(kept.at + kept.len - count, '\n', (size_t)count)))
         conn->read_ahead = AHEAD_DONE;
-    if (count > 0)
+    if (count > 0) {
+        note_progress(conn);
         conn->need = NEED_TURN;
+    }
     return count != STREAM_FAILED;
 }
 
@@ -321,8 +266,8 @@ static enum state state_write(struct conn *conn) {
 /* Closing with input unread resets the connection, and the client may lose the error line that
  * tells it why. So its input is dropped for a moment first. */
 static enum state state_linger(struct conn *conn) {
-    backlog_drop(&conn->in, backlog_bytes(&conn->in).len);
-    ssize_t count = stream_read(&conn->stream, conn->worker->input, WORKER_INPUT_BYTES);
+    inbox_keep(&conn->in, 0);
+    ssize_t count = stream_read(&conn->stream, conn->worker->input, INBOX_LENT_BYTES);
     bool more = count > 0 || count == STREAM_WANTS_READ;
     return more && clock_ms() < conn->progress_ms + LINGER_MS ? WAIT : CLOSED;
 }
@@ -343,6 +288,8 @@ static enum state on_timeout(struct conn *conn) {
         return CLOSED;
     if (conn->state == READ && conn->need == NEED_TIME)
         return RUN;
+    if (inbox_is_uploading(&conn->in))
+        return READ;
     if (conn->timeout_ms == READ_AHEAD_MS) {
         conn->read_ahead = AHEAD_READING;
         return WRITE;
@@ -374,7 +321,7 @@ static void conn_close(struct conn *conn) {
     pthread_mutex_lock(&worker->conns_lock);
     LIST_REMOVE(conn, link);
     pthread_mutex_unlock(&worker->conns_lock);
-    buf_free(&conn->in.buf);
+    buf_free(&conn->in.kept.buf);
     buf_free(&conn->out.buf);
     record_holding(conn);
     if (conn->waiting_for)
@@ -396,13 +343,28 @@ static const char *name_of_wait(const struct conn *conn) {
     return conn->session.awaited > 0 ? "conn_nread" : "conn_waiting";
 }
 
+static void park(struct conn *conn) {
+    struct parking *parking = &conn->worker->parking;
+    conn->in.fresh.at =
+        memcpy(parking->inputs[parking->count], conn->in.fresh.at, conn->in.fresh.len);
+    parking->conns[parking->count++] = conn;
+    if (parking->count == 1)
+        event_active(parking->event, 0, 0);
+    else if (parking->count == PARKED_MAX)
+        conn_run_parked(-1, 0, conn->worker);
+}
+
 static void drive(struct conn *conn, enum state state) {
     static enum state (*const states[])(struct conn *) = {
         [READ] = state_read, [RUN] = state_run, [WRITE] = state_write, [LINGER] = state_linger};
     struct worker *worker = conn->worker;
     conn->sends = 0;
-    while (state != WAIT && state != CLOSED)
+    while (state < PARKED)
         state = states[state](conn);
+    if (state == PARKED) {
+        park(conn);
+        return;
+    }
     if (state == CLOSED) {
         conn_close(conn);
         return;
@@ -411,6 +373,24 @@ static void drive(struct conn *conn, enum state state) {
     record_holding(conn);
     if (conn->holding.bytes > 0 && budget_is_spent())
         worker->on_budget_spent(worker);
+}
+
+void conn_run_parked(int fd, short what, void *worker) {
+    (void)fd, (void)what;
+    struct parking *parking = &((struct worker *)worker)->parking;
+    struct session *sessions[PARKED_MAX];
+    struct str inputs[PARKED_MAX];
+    size_t count = parking->count;
+    for (size_t i = 0; i < count; i++) {
+        sessions[i] = &parking->conns[i]->session;
+        inputs[i] = parking->conns[i]->in.fresh;
+    }
+    if (count > 1)
+        sessions_prefetch(sessions, inputs, count);
+    for (size_t i = 0; i < count; i++)
+        drive(parking->conns[i], RUN);
+    CHECK(parking->count == count); /* none reads again in this turn */
+    parking->count = 0;
 }
 
 static void on_event(int fd, short what, void *context) {

@@ -17,6 +17,9 @@ extern _Atomic int64_t conn_count;
 /* Takes over the arrival's socket, and serves it until it closes. */
 void conn_open(struct worker *worker, const struct arrival *arrival);
 
+/* The callback of the worker's `parking.event`. */
+void conn_run_parked(int fd, short what, void *worker);
+
 /* Closes the worker's longest stalled connection, unless that turns out to be moving after all. */
 void conn_shed_one(struct worker *worker);
 

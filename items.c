@@ -38,7 +38,7 @@ bool item_can_become(const struct item *item, struct item_shape shape) {
 
 static void free_pieces(struct piece *piece, struct chunk_cache *cache) {
     for (struct piece *next; piece; piece = next) {
-        next = piece->next;
+        next = piece_next(piece);
         slabs_free(cache, piece->cls, piece);
     }
 }
@@ -72,6 +72,11 @@ struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chun
         }
         size_t length = MIN(rest, slabs.chunk_size[cls] - sizeof *piece);
         *piece = (struct piece){.kind = CHUNK_PIECE, .cls = cls, .length = length, .next = first};
+        if (first && first->next) {
+            piece->later[0] =
+                (uint32_t)((size_t)((char *)first->next - slabs.arena) / slabs.item_chunk_max);
+            memcpy(piece->later + 1, first->later, sizeof piece->later - sizeof *piece->later);
+        }
         first = piece;
         rest -= length;
     }
@@ -93,6 +98,14 @@ void item_free(struct item *item, struct chunk_cache *cache) {
     if (item->extras & EXTRA_CHAIN)
         free_pieces(item_chain(item)->first, cache);
     slabs_free(cache, item_class(item), item);
+}
+
+void item_discard(struct item *item, struct chunk_cache *cache) {
+    const struct chain *chain = item_chain(item);
+    if (chain && chain->pins > 0)
+        item->kind = CHUNK_UNUSED;
+    else
+        item_free(item, cache);
 }
 
 ALWAYS_INLINE void write_on(struct value_cursor *to, struct str bytes) {

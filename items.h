@@ -58,6 +58,8 @@ struct piece {
     uint16_t length;
     struct item *owner;
     struct piece *next;
+    /* Where the pieces after that were put, so that a walk's cache misses overlap. Only hints. */
+    uint32_t later[3];
     char bytes[];
 };
 
@@ -190,9 +192,15 @@ ALWAYS_INLINE struct value_cursor item_value(const struct item *item) {
                                  item->extras & EXTRA_CHAIN ? item_chain(item)->first : NULL};
 }
 
+ALWAYS_INLINE struct piece *piece_next(const struct piece *piece) {
+    for (size_t i = 0; i < COUNT_OF(piece->later); i++)
+        __builtin_prefetch(slabs.arena + piece->later[i] * slabs.item_chunk_max);
+    return piece->next;
+}
+
 ALWAYS_INLINE void item_next(struct value_cursor *cursor) {
     const struct piece *piece = cursor->next;
-    *cursor = piece ? (struct value_cursor){{piece->bytes, piece->length}, piece->next}
+    *cursor = piece ? (struct value_cursor){{piece->bytes, piece->length}, piece_next(piece)}
                     : (struct value_cursor){0};
 }
 
@@ -215,6 +223,8 @@ typedef void *chunk_source(void *context, unsigned cls);
 struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chunk_source *source,
                         void *context);
 void item_free(struct item *item, struct chunk_cache *cache);
+/* Frees an item that has left the table, or leaves that to the last reply that has it pinned. */
+void item_discard(struct item *item, struct chunk_cache *cache);
 
 /* Writes key and value into a draft of that shape, or over an item that can become it, which may
  * be the spec's `kept`. Leaves the other fields to item_set_meta(). */

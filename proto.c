@@ -26,6 +26,7 @@ static void end_job(struct session *session) {
 
 void session_end(struct session *session) {
     end_job(session);
+    cache_draft_end(session->ctx, &session->draft);
     auth_exchange_end(&session->auth);
 }
 
@@ -41,6 +42,8 @@ static void pass_over(struct decoder *decoder, struct str *input) {
 
 static size_t decode_batch(struct session *session, struct str *input, struct request *requests,
                            size_t most) {
+    if (unlikely(!session->protocol))
+        session->protocol = input->at[0] == BINARY_MAGIC ? &binary_protocol : &text_protocol;
     size_t count = 0;
     for (; count < most; count++) {
         if (unlikely(session->decoder.skip > 0 || session->decoder.skip_line))
@@ -95,12 +98,11 @@ static bool run_batch(struct session *session, struct str *input) {
         *input = input_before;
         decode_batch(session, input, requests, done);
     }
+    cache_draft_end(session->ctx, &session->draft);
     return count > 0;
 }
 
 enum session_need session_run(struct session *session, struct str *input) {
-    if (!session->protocol && input->len > 0)
-        session->protocol = input->at[0] == BINARY_MAGIC ? &binary_protocol : &text_protocol;
     for (int batch = 0; batch < BATCHES_PER_TURN && !reply_is_full(session->reply); batch++) {
         if (session->job) {
             enum job_state state = session->job->step(session->job, session);
@@ -115,4 +117,44 @@ enum session_need session_run(struct session *session, struct str *input) {
             return NEED_CLOSE;
     }
     return input->len == 0 && !session->job ? NEED_INPUT : NEED_TURN;
+}
+
+/* Looking ahead */
+
+/* Decodes the first request and leaves it to be decoded again. False if it is incomplete. */
+static bool peek(struct session *session, struct str input, struct request *request) {
+    const struct decoder before = session->decoder;
+    bool complete = decode_batch(session, &input, request, 1) > 0;
+    session->decoder = before;
+    return complete;
+}
+
+bool session_draft(struct session *session, struct str input) {
+    struct request request;
+    if (!session->may_draft || peek(session, input, &request))
+        return false;
+    cache_begin(session->ctx, session->client);
+    size_t arrived = (size_t)(input.at + input.len - request.store.value.at);
+    if (!cache_draft_begin(session->ctx, &request.store, arrived, &session->draft))
+        return false;
+    session->decoder.draft = &session->draft;
+    return true;
+}
+
+void session_undraft(struct session *session, struct buf *input) {
+    char *room = buf_reserve(input, session->draft.filled);
+    if (room) {
+        cache_draft_copy(&session->draft, room);
+        input->len += session->draft.filled;
+    }
+    cache_draft_end(session->ctx, &session->draft);
+    session->decoder.draft = NULL;
+}
+
+void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count) {
+    struct request requests[CACHE_BATCH];
+    size_t decoded = 0;
+    for (size_t i = 0; i < count; i++)
+        decoded += peek(sessions[i], inputs[i], &requests[decoded]);
+    hash_and_prefetch(requests, decoded);
 }

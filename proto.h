@@ -21,6 +21,7 @@ struct decoder {
     uint32_t checked;
     const struct command *key_list; /* the get, or NULL */
     int64_t exptime;
+    struct cache_draft *draft; /* has the next request's value, which the input leaves out */
 };
 
 enum job_state {
@@ -43,6 +44,8 @@ struct session {
     const struct protocol *protocol; /* NULL until the first byte has chosen */
     struct decoder decoder;
     size_t awaited; /* the whole size of the request that has partly arrived, if known; or 0 */
+    bool may_draft; /* that request is a store, and sure to be complete at that size */
+    struct cache_draft draft;
     struct job *job;
     struct auth_exchange *auth;
     int client;
@@ -67,6 +70,18 @@ void session_end(struct session *session);
  * replies to the session's. The caller keeps the rest, and passes it again. Call cache_begin()
  * first. */
 enum session_need session_run(struct session *session, struct str *input);
+
+/* Gives the awaited store a draft, if it can have one, and moves to that the end of `input` that is
+ * part of the value. The caller fills the draft, and runs the session again only when the request
+ * is complete, leaving the value out of the input. */
+bool session_draft(struct session *session, struct str input);
+
+/* Undoes that: puts what the draft has back into the request, which ends `input`. */
+void session_undraft(struct session *session, struct buf *input);
+
+/* Starts to fetch what the first request of each input will need; for sessions of one thread that
+ * need input, and at most CACHE_BATCH. Only a hint. */
+void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count);
 
 /* Whether replies have begun for a line whose end has not arrived. */
 static inline bool session_in_long_line(const struct session *session) {

@@ -169,22 +169,25 @@ static void binary_get(struct session *session, struct request *request) {
         put_failure(session, request, status_for[status]);
 }
 
-static void binary_store(struct session *session, struct request *request) {
+static void prepare_store(struct request *request, struct str value) {
     const struct opcode *opcode = request->command;
-    struct store_req store = {
+    request->store = (struct store_req){
         .key = &request->key,
-        .value = request->store.value,
+        .value = value,
         .mode = opcode->mode,
-        .flags = request->store.flags,
+        .flags = opcode->extras_length > 0 ? extras_u32(request, 0) : 0,
         .exptime = opcode->extras_length > 0 ? extras_u32(request, 4) : 0,
         .cas = be64toh(header_of(request)->cas),
         .compare = header_of(request)->cas != 0,
     };
+}
+
+static void binary_store(struct session *session, struct request *request) {
     struct cache_result result = {0};
-    enum status status = status_for[cache_store(session->ctx, &store, &result)];
-    if (status == STATUS_NOT_STORED && store.mode == STORE_ADD)
+    enum status status = status_for[cache_store(session->ctx, &request->store, &result)];
+    if (status == STATUS_NOT_STORED && request->store.mode == STORE_ADD)
         status = STATUS_EXISTS;
-    else if (status == STATUS_NOT_STORED && store.mode == STORE_REPLACE)
+    else if (status == STATUS_NOT_STORED && request->store.mode == STORE_REPLACE)
         status = STATUS_NOT_FOUND;
     put_outcome(session, request, status, result.cas, STR(""));
 }
@@ -370,16 +373,20 @@ static bool decode(struct session *session, struct str *input, struct request *r
     request->before_login = opcode->before_login;
     request->key.name = (struct str){input->at + before_value - key_length, key_length};
     request->store.value = (struct str){input->at + before_value, size - before_value};
-    request->store.flags = header->extras_length == 8 ? extras_u32(request, 0) : 0;
-    if (opcode->run == binary_store &&
-        !cache_fits(key_length, size - before_value, request->store.flags)) {
-        session->decoder.skip = size;
-    } else if (input->len < size) {
-        session->awaited = size;
-        return false;
-    } else {
-        *input = str_skip(*input, size);
+    if (opcode->run == binary_store) {
+        prepare_store(request, request->store.value);
+        if (!cache_fits(key_length, size - before_value, request->store.flags)) {
+            session->decoder.skip = size;
+            return true;
+        }
+        size = before_value + session_value_in_input(session, &request->store);
     }
+    if (input->len < size) {
+        session->awaited = size;
+        session->may_draft = opcode->run == binary_store;
+        return false;
+    }
+    *input = str_skip(*input, size);
     return true;
 }
 

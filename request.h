@@ -47,6 +47,13 @@ ALWAYS_INLINE void session_put(struct session *session, struct str bytes) {
     buf_put(&session->reply->bytes, bytes);
 }
 
+/* How many bytes of a decoded store's value the input holds: all, or none if a draft has them. */
+ALWAYS_INLINE size_t session_value_in_input(struct session *session, struct store_req *store) {
+    store->draft = session->decoder.draft;
+    session->decoder.draft = NULL;
+    return store->draft ? 0 : store->value.len;
+}
+
 /* Closes the connection once the replies so far are sent. */
 static inline void session_close(struct session *session, bool at_fault) {
     session->closing = true;

@@ -134,7 +134,9 @@ static bool prepare_worker(struct worker *worker, unsigned number) {
     if (worker->base && pipe2(worker->notify_pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         worker->notify_event = event_new(worker->base, worker->notify_pipe[0], EV_READ | EV_PERSIST,
                                          on_notices, worker);
-    if (!worker->notify_event || event_add(worker->notify_event, NULL) != 0)
+    if (worker->notify_event)
+        worker->parking.event = event_new(worker->base, -1, 0, conn_run_parked, worker);
+    if (!worker->parking.event || event_add(worker->notify_event, NULL) != 0)
         return log_failure("cannot set up a worker: %m");
     return udp_start(worker);
 }
@@ -143,6 +145,8 @@ static void free_worker(struct worker *worker) {
     udp_stop(worker);
     if (worker->notify_event)
         event_free(worker->notify_event);
+    if (worker->parking.event)
+        event_free(worker->parking.event);
     if (worker->base)
         event_base_free(worker->base);
     if (worker->notify_pipe[0] >= 0) {

@@ -6,9 +6,18 @@
 #include <pthread.h>
 
 #include "net/budget.h"
-#include "proto.h"
+#include "net/inbox.h"
 
-#define WORKER_INPUT_BYTES (128 * KB)
+#define PARKED_MAX 16
+#define PARKED_BYTES_MAX 512
+
+/* Connections that have read a short request, and wait for the other ready ones to read theirs. */
+struct parking {
+    struct event *event; /* made active to run them, behind all that are active already */
+    size_t count;
+    struct conn *conns[PARKED_MAX];
+    char inputs[PARKED_MAX][PARKED_BYTES_MAX];
+};
 
 struct worker {
     pthread_t thread;
@@ -29,6 +38,7 @@ struct worker {
         conns_lock; /* guards the list alone, which `stats conns` reads from elsewhere */
     LIST_HEAD(, conn) conns;
 
+    struct parking parking;
     struct reply reply;
-    char input[WORKER_INPUT_BYTES];
+    char input[INBOX_LENT_BYTES];
 };

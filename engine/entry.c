@@ -16,19 +16,10 @@ ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, boo
     return size;
 }
 
-/* Frees an item that has left the table, or leaves that to the last reply that has it pinned. */
-static void discard(struct cache_ctx *ctx, struct item *item) {
-    const struct chain *chain = item_chain(item);
-    if (chain && chain->pins > 0)
-        item->kind = CHUNK_UNUSED;
-    else
-        item_free(item, &ctx->chunks);
-}
-
 static void unlink_item(struct entry *entry, bool leave_ghost) {
     assoc_remove(entry->stripe, entry->key.hash, entry->slot, leave_ghost);
     account(entry->ctx, entry->item, false);
-    discard(entry->ctx, entry->item);
+    item_discard(entry->item, &entry->ctx->chunks);
     entry->item = NULL;
 }
 
@@ -164,10 +155,12 @@ static bool same_bytes(struct str a, struct str b) {
     return a.at == b.at && a.len == b.len;
 }
 
-/* Returns a filled draft, from the last try or from free chunks. A large value is never allocated
- * here, and is copied here only if part of it is the old one: the stripe is locked. */
+/* Returns a filled draft: the caller's, the last try's, or one from free chunks. A large value is
+ * never allocated here, and is copied here only from another item: the stripe is locked. */
 static struct item *build_item(struct entry *entry, const struct item_spec *spec,
                                struct item_shape shape) {
+    if (spec->kept && spec->kept != entry->item && item_has_shape(spec->kept, shape))
+        return (struct item *)spec->kept;
     struct item *item = NULL;
     if (entry->draft && item_has_shape(entry->draft, shape)) {
         item = entry->draft;
@@ -201,7 +194,7 @@ static void install(struct entry *entry, struct item *item, size_t size, bool fr
     *slot_standing(entry->slot) = standing;
     if (item != old) {
         assoc_replace(entry->slot, item);
-        discard(entry->ctx, old);
+        item_discard(old, &entry->ctx->chunks);
     }
 }
 
@@ -272,38 +265,4 @@ bool entry_retry(struct entry *entry) {
     entry->shortage = SHORT_OF_NOTHING;
     lock_and_find(entry);
     return true;
-}
-
-/* Values */
-
-void cache_value_copy(const struct cache_item *item, char *out) {
-    for (struct value_cursor value = item_value(item->stored); value.run.at; item_next(&value))
-        out = str_copy(out, value.run);
-}
-
-size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room) {
-    if (!item_chain(item->stored))
-        return 0;
-    size_t count = 0;
-    for (struct value_cursor value = item_value(item->stored); value.run.at; item_next(&value)) {
-        if (count == room)
-            return 0;
-        runs[count++] = (struct iovec){(void *)value.run.at, value.run.len};
-    }
-    item_chain(item->stored)->pins++;
-    return count;
-}
-
-/* A pinned item's key never changes, but the header that holds its length does. */
-UNLOCKED_HINT static struct str pinned_key(const struct item *item) {
-    return item_key(item);
-}
-
-void cache_unpin(struct cache_ctx *ctx, const struct item *stored) {
-    struct stripe *stripe = stripe_for(hash_key(pinned_key(stored)));
-    stripe_lock(stripe);
-    item_chain(stored)->pins--;
-    if (stored->kind != CHUNK_LINKED)
-        discard(ctx, (struct item *)stored);
-    stripe_unlock(stripe);
 }

@@ -47,7 +47,8 @@ void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe,
 /* For an item that changes. */
 uint64_t entry_new_serial(struct entry *entry);
 
-/* Makes `spec` the key's item. False if there is no room. */
+/* Makes `spec` the key's item. False if there is no room. The spec's `kept` is the entry's item, or
+ * else a draft with the whole value, which becomes the entry's item if it has the right shape. */
 bool entry_write(struct entry *entry, const struct item_spec *spec);
 
 /* The same for the item's fields alone, keeping its value. */

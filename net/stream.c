@@ -37,6 +37,11 @@ ssize_t stream_read(struct stream *stream, char *into, size_t room) {
     return count;
 }
 
+ssize_t stream_read_runs(struct stream *stream, const struct iovec *runs, size_t count) {
+    struct msghdr message = {.msg_iov = (struct iovec *)runs, .msg_iovlen = count};
+    return outcome(recvmsg(stream->fd, &message, 0), STREAM_WANTS_READ);
+}
+
 ssize_t stream_write(struct stream *stream, const struct iovec *runs, size_t count) {
     if (stream->tls)
         return tls_write(stream->tls, runs, count);
@@ -60,6 +65,13 @@ void stream_finish(struct stream *stream) {
 
 void stream_acknowledge(const struct stream *stream) {
     setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+}
+
+void stream_wake_at(struct stream *stream, size_t bytes) {
+    if (stream->wake_at == (int)bytes)
+        return;
+    stream->wake_at = (int)bytes;
+    setsockopt(stream->fd, SOL_SOCKET, SO_RCVLOWAT, &stream->wake_at, sizeof stream->wake_at);
 }
 
 size_t stream_unread(const struct stream *stream) {

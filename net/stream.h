@@ -6,10 +6,14 @@
 #include "base/stats.h"
 #include "net/listen.h"
 
+/* A sender may hold less than this back until what it has sent is acknowledged, but never more. */
+#define STREAM_SEGMENT_MAX (64 * KB)
+
 struct tls;
 
 struct stream {
     int fd;
+    int wake_at;
     struct tls *tls; /* NULL for none */
 };
 
@@ -22,6 +26,8 @@ bool stream_open(struct stream *stream, int fd, const struct listener *listener,
 void stream_close(struct stream *stream);
 
 ssize_t stream_read(struct stream *stream, char *into, size_t room);
+/* Not for TLS. */
+ssize_t stream_read_runs(struct stream *stream, const struct iovec *runs, size_t count);
 ssize_t stream_write(struct stream *stream, const struct iovec *runs, size_t count);
 
 /* Whether a read would find bytes although the socket has none. */
@@ -33,6 +39,10 @@ void stream_finish(struct stream *stream);
 /* Acknowledges what has arrived now. A client that waits for that before it sends more would
  * otherwise wait out the delayed ACK, 40 ms, whenever its request draws no reply. */
 void stream_acknowledge(const struct stream *stream);
+
+/* Has the socket count as readable only once it has so many bytes, or has ended. 0 is as at
+ * first: any at all. */
+void stream_wake_at(struct stream *stream, size_t bytes);
 
 /* Bytes that have arrived and wait to be read. */
 size_t stream_unread(const struct stream *stream);
