@@ -5,8 +5,8 @@
 #include "base/check.h"
 #include "base/region.h"
 
-/* An overflow counter that reaches this stays there until its stripe is rebuilt. */
-#define OVERFLOW_STUCK UINT8_MAX
+/* A count of strays that reaches this stays there until its stripe is rebuilt. */
+#define STRAYS_STUCK 15
 #define PREFETCH_AHEAD 16
 #define WARM_BYTES_PER_STEP (16 * KB)
 
@@ -39,12 +39,19 @@ struct stripe *assoc_stripe_of(const struct bucket *bucket) {
     return &stripes.all[(size_t)(bucket - table.buckets) % table.pitch];
 }
 
+/* The first row follows the last. */
+ALWAYS_INLINE struct bucket *bucket_below(const struct stripe *stripe, struct bucket *bucket) {
+    size_t height = assoc_rows_of(stripe) * table.pitch;
+    bucket += table.pitch;
+    return bucket < table.buckets + height ? bucket : bucket - height;
+}
+
 /* Looks for `wanted` if that is given, and for `key` if not. */
 ALWAYS_INLINE struct item *probe(const struct stripe *stripe, uint64_t hash, struct str key,
                                  const struct item *wanted, struct slot *slot) {
-    uint32_t home = assoc_row(stripe, hash_position(hash));
-    for (uint32_t row = home;;) {
-        struct bucket *bucket = assoc_bucket(stripe, row);
+    struct bucket *home = assoc_home(stripe, hash);
+    struct bucket *bucket = home;
+    for (uint32_t distance = 0;; distance++) {
         FOR_EACH_SLOT (index, bucket_match(bucket, assoc_tag(hash))) {
             struct item *item = bucket_item(bucket, index);
             if (wanted ? item == wanted : str_eq(item_key(item), key)) {
@@ -52,8 +59,8 @@ ALWAYS_INLINE struct item *probe(const struct stripe *stripe, uint64_t hash, str
                 return item;
             }
         }
-        row = assoc_next_row(stripe, row);
-        if (bucket->overflow[hash_lane(hash)] == 0 || row == home)
+        if (distance == strays_reach(home->strays[hash_lane(hash)]) ||
+            (bucket = bucket_below(stripe, bucket)) == home)
             return NULL;
     }
 }
@@ -70,18 +77,18 @@ bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct it
 
 struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash) {
     struct bucket *home = assoc_home(stripe, hash);
-    FOR_EACH_SLOT (index, bucket_match(home, TAG_GHOST)) {
-        if (home->ref_low[index] == hash_position(hash))
-            return (struct slot){home, index};
-    }
-    return (struct slot){0};
+    slot_set found = 0; /* all at once: how many ghosts there are cannot be predicted */
+#pragma GCC unroll 8
+    for (unsigned index = 0; index < BUCKET_SLOTS; index++)
+        found |= (slot_set)(home->ref_low[index] == hash_position(hash)) << index;
+    found &= bucket_match(home, TAG_GHOST);
+    return found ? (struct slot){home, (unsigned)__builtin_ctz(found)} : (struct slot){0};
 }
 
 /* An empty slot, or else a ghost's. The hash picks the ghost, so that a few of them live long. */
 static struct slot room_in(struct bucket *bucket, uint64_t hash) {
-    slot_set free = bucket_match(bucket, TAG_EMPTY);
-    if (free == 0)
-        free = bucket_match(bucket, TAG_GHOST);
+    slot_set empty = bucket_match(bucket, TAG_EMPTY);
+    slot_set free = empty | (bucket_match(bucket, TAG_GHOST) & -(slot_set)(empty == 0));
     if (free == 0)
         return (struct slot){0};
     unsigned start = hash_position(hash) % BUCKET_SLOTS;
@@ -90,24 +97,20 @@ static struct slot room_in(struct bucket *bucket, uint64_t hash) {
 }
 
 struct slot assoc_find_room(const struct stripe *stripe, uint64_t hash) {
-    uint32_t home = assoc_row(stripe, hash_position(hash));
-    for (uint32_t row = home;;) {
-        struct slot room = room_in(assoc_bucket(stripe, row), hash);
-        row = assoc_next_row(stripe, row);
-        if (room.bucket || row == home)
+    struct bucket *home = assoc_home(stripe, hash);
+    for (struct bucket *bucket = home;;) {
+        struct slot room = room_in(bucket, hash);
+        if (room.bucket || (bucket = bucket_below(stripe, bucket)) == home)
             return room;
     }
 }
 
-/* Counts an item in or out of the buckets between its home and the one that holds it. */
-static void count_overflow(struct stripe *stripe, uint64_t hash, const struct bucket *holder,
-                           int change) {
-    uint32_t row = assoc_row(stripe, hash_position(hash));
-    for (; assoc_bucket(stripe, row) != holder; row = assoc_next_row(stripe, row)) {
-        uint8_t *counter = &assoc_bucket(stripe, row)->overflow[hash_lane(hash)];
-        if (*counter != OVERFLOW_STUCK)
-            *counter = (uint8_t)(*counter + change);
-    }
+static void add_stray(const struct stripe *stripe, uint64_t hash, const struct bucket *holder) {
+    struct bucket *bucket = assoc_home(stripe, hash);
+    struct strays *strays = &bucket->strays[hash_lane(hash)];
+    strays->count += strays->count != STRAYS_STUCK;
+    for (uint32_t distance = 0; bucket != holder; bucket = bucket_below(stripe, bucket))
+        strays->reach += strays_reach(*strays) < ++distance;
 }
 
 void assoc_replace(struct slot slot, struct item *item) {
@@ -121,7 +124,8 @@ void assoc_replace(struct slot slot, struct item *item) {
 void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
                   uint16_t standing) {
     CHECK(room.bucket);
-    count_overflow(stripe, hash, room.bucket, +1);
+    if (room.bucket != assoc_home(stripe, hash))
+        add_stray(stripe, hash, room.bucket);
     room.bucket->tags[room.index] = assoc_tag(hash);
     *slot_standing(room) = standing;
     assoc_replace(room, item);
@@ -138,7 +142,10 @@ static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t standing) {
 }
 
 void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost) {
-    count_overflow(stripe, hash, slot.bucket, -1);
+    struct bucket *home = assoc_home(stripe, hash);
+    struct strays *strays = &home->strays[hash_lane(hash)];
+    if (slot.bucket != home && strays->count != STRAYS_STUCK && --strays->count == 0)
+        strays->reach = 0;
     slot.bucket->tags[slot.index] = TAG_EMPTY;
     if (leave_ghost)
         add_ghost(stripe, hash, *slot_standing(slot));

@@ -1,7 +1,7 @@
 /* assoc.h: the hash table.
  *
  * Buckets form a grid with a column for each stripe. A key's hash picks its column and its home
- * row; if that bucket is full, the key goes to the next row with room. So a stripe's lock covers
+ * row; if that bucket is full, the key strays to the next row with room. So a stripe's lock covers
  * everything that a lookup reads, a column can be rebuilt with more rows or fewer by itself, and
  * the table stays one dense array that grows and shrinks at its end.
  *
@@ -12,19 +12,19 @@
 
 #include "items.h"
 
-#if defined(__SSE2__)
-#include <emmintrin.h>
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#endif
-
 #define BUCKET_SLOTS 8
 
 enum { TAG_EMPTY, TAG_GHOST, TAG_FIRST_ITEM };
 
+/* The keys of one lane that have this bucket as their home, but found it full. */
+struct strays {
+    uint8_t count : 4;
+    uint8_t reach : 4; /* for strays_reach(); it falls only when the last of them has gone */
+};
+
 struct bucket {
     uint8_t tags[BUCKET_SLOTS];
-    uint8_t overflow[HASH_LANES];    /* items that passed this bucket because it was full */
+    struct strays strays[HASH_LANES];
     uint32_t ref_high;               /* four bits for each slot */
     uint16_t standing[BUCKET_SLOTS]; /* the eviction policy's; see engine/policy.h */
     uint32_t ref_low[BUCKET_SLOTS];  /* a ghost's fingerprint, for a ghost */
@@ -45,18 +45,7 @@ typedef unsigned slot_set;
          rest_ != 0 && ((index) = (unsigned)__builtin_ctz(rest_), true); rest_ &= rest_ - 1)
 
 ALWAYS_INLINE slot_set bucket_match(const struct bucket *bucket, uint8_t tag) {
-#if defined(__SSE2__)
-    __m128i equal = _mm_cmpeq_epi8(*(const __m128i *)bucket, _mm_set1_epi8((char)tag));
-    return (uint8_t)_mm_movemask_epi8(equal);
-#elif defined(__aarch64__)
-    const uint8x8_t bits = {1, 2, 4, 8, 16, 32, 64, 128};
-    return vaddv_u8(vand_u8(vceq_u8(vld1_u8(bucket->tags), vdup_n_u8(tag)), bits));
-#else
-    slot_set set = 0;
-    for (unsigned i = 0; i < BUCKET_SLOTS; i++)
-        set |= (slot_set)(bucket->tags[i] == tag) << i;
-    return set;
-#endif
+    return (uint8_t)match_bytes(bucket, tag);
 }
 
 ALWAYS_INLINE slot_set bucket_items(const struct bucket *bucket) {
@@ -70,6 +59,13 @@ ALWAYS_INLINE bool bucket_is_full(const struct bucket *bucket) {
 ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned index) {
     uint64_t high = bucket->ref_high >> 4 * index & 15;
     return slabs_chunk(high << 32 | bucket->ref_low[index]);
+}
+
+/* None of them lies more than this many rows from home. */
+ALWAYS_INLINE uint32_t strays_reach(struct strays strays) {
+    static const uint32_t rows[] = {0,  1,  2,  3,  4,  5,   6,    8,
+                                    11, 16, 24, 40, 80, 256, 2048, UINT32_MAX};
+    return rows[strays.reach];
 }
 
 ALWAYS_INLINE uint16_t *slot_standing(struct slot slot) {

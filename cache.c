@@ -63,22 +63,24 @@ static enum cache_status write_item(struct entry *entry, const struct item_spec 
     return CACHE_OK;
 }
 
-ALWAYS_INLINE void announce(struct entry *entry, struct cache_event event) {
-    if (events_wanted(event.kind)) {
-        event.key = entry->key.name;
-        events_send_about(entry->ctx, entry->item, event);
-    }
-}
+/* A macro, so that the event is not even built unless it is wanted. */
+#define ANNOUNCE(entry, what, ...)                                                                 \
+    do {                                                                                           \
+        if (events_wanted(what))                                                                   \
+            events_send_about(                                                                     \
+                (entry)->ctx, (entry)->item,                                                       \
+                (struct cache_event){.kind = (what), .key = (entry)->key.name, __VA_ARGS__});      \
+    } while (0)
 
 static void close_after_change(struct entry *entry) {
-    announce(entry, (struct cache_event){.kind = EVENT_CHANGE});
+    ANNOUNCE(entry, EVENT_CHANGE);
     entry_close(entry);
 }
 
 /* Get, and touch */
 
-RARELY_RUN static enum cache_status create_empty(struct entry *entry, const struct get_req *req,
-                                                 struct cache_hit *hit) {
+static enum cache_status create_empty(struct entry *entry, const struct get_req *req,
+                                      struct cache_hit *hit) {
     struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.expires = expiry_from(entry->ctx, req->create_exptime);
     if (!entry_write(entry, &spec))
@@ -134,7 +136,7 @@ static void count_get(struct entry *entry, const struct get_req *req, const stru
     else
         stat_inc(stats, get_misses);
     if (req->on_hit)
-        announce(entry, (struct cache_event){.kind = EVENT_GET});
+        ANNOUNCE(entry, EVENT_GET);
 }
 
 HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req) {
@@ -156,7 +158,7 @@ HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req
     if (!req->uncounted)
         count_get(&entry, req, &hit);
     if (req->touch || (req->create && entry.lookup != LOOKUP_FOUND))
-        announce(&entry, (struct cache_event){.kind = EVENT_CHANGE});
+        ANNOUNCE(&entry, EVENT_CHANGE);
     entry_close(&entry);
     return status;
 }
@@ -266,8 +268,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
                          ? group_of(&entry)
                          : item_group(sizeof(struct item) + req->key->name.len + req->value.len);
     count_store(&entry, req, status, group);
-    announce(&entry, (struct cache_event){
-                         .kind = EVENT_STORE, .status = status, .group = group, .store = req});
+    ANNOUNCE(&entry, EVENT_STORE, .status = status, .group = group, .store = req);
     close_after_change(&entry);
     return status;
 }
@@ -386,8 +387,7 @@ HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct dele
     while (entry_retry(&entry));
 
     if (!req->invalidate)
-        announce(&entry,
-                 (struct cache_event){.kind = EVENT_DELETE, .status = status, .delete = req});
+        ANNOUNCE(&entry, EVENT_DELETE, .status = status, .delete = req);
     if (status == CACHE_NOT_FOUND || status == CACHE_EXISTS) {
         stat_inc(&ctx->stats, delete_misses);
     } else {

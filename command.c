@@ -262,14 +262,6 @@ static struct str last_token(struct str line) {
     return space ? str_skip(line, (size_t)(space + 1 - line.at)) : line;
 }
 
-static void split_args(struct request *request, struct str rest) {
-    unsigned count = 0;
-    while (count < REQUEST_ARGS_MAX && (request->args[count] = str_token(&rest)).len > 0)
-        count++;
-    request->args[count] = STR("");
-    request->arg_count = count;
-}
-
 static void take_noreply(struct request *request) {
     const struct command *command = request->command;
     unsigned keys = command->form != FORM_PLAIN; /* a key may be called noreply */
@@ -283,7 +275,9 @@ static void take_noreply(struct request *request) {
 static bool decode_arguments(struct session *session, struct str *input, struct request *request,
                              struct str rest, bool bare_lf) {
     const struct command *command = request->command;
-    split_args(request, rest);
+    request->arg_count =
+        (unsigned)str_split(rest, input->at + input->len, request->args, REQUEST_ARGS_MAX);
+    request->args[request->arg_count] = STR("");
     if (request->arg_count < command->min_args)
         return fail(request, BAD_FORMAT);
     take_noreply(request);

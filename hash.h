@@ -2,7 +2,7 @@
  *
  *   bits 63..32  position: the bucket within the stripe, and a ghost's fingerprint
  *        31..24  tag
- *        23..22  lane: which of a bucket's overflow counters
+ *        23..22  lane: which of its home bucket's records of strays
  *        21..0   stripe */
 #pragma once
 

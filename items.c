@@ -4,8 +4,7 @@
 
 #include "base/check.h"
 
-_Static_assert(sizeof(struct chain) == EXTRA_CHAIN && sizeof(uint64_t) == EXTRA_OWN_CAS,
-               "extras_size() uses these two bits as sizes");
+_Static_assert(sizeof(struct chain) == 16, "extras_size() counts on it");
 
 static unsigned extras_for(const struct item_meta *meta) {
     return (meta->flags ? EXTRA_FLAGS : 0) |

@@ -6,6 +6,7 @@
  * of its key's stripe. A draft belongs to the thread that allocated it. */
 #pragma once
 
+#include "base/check.h"
 #include "base/str.h"
 #include "hash.h"
 #include "slabs.h"
@@ -108,8 +109,9 @@ struct value_cursor {
 /* Reading */
 
 ALWAYS_INLINE size_t extras_size(unsigned extras) {
-    static const uint8_t of_words[8] = {0, 4, 4, 8, 4, 8, 8, 12};
-    return of_words[extras & 7] + (extras & (EXTRA_OWN_CAS | EXTRA_CHAIN));
+    static const uint8_t sizes[] = {0,  4,  4,  8,  4,  8,  8,  12, 8,  12, 12, 16, 12, 16, 16, 20,
+                                    16, 20, 20, 24, 20, 24, 24, 28, 24, 28, 28, 32, 28, 32, 32, 36};
+    return sizes[extras];
 }
 
 /* Where an optional field lies, if the item has it. */
@@ -119,7 +121,7 @@ ALWAYS_INLINE char *item_extra(const struct item *item, enum item_extra extra) {
 
 ALWAYS_INLINE uint32_t item_extra32(const struct item *item, enum item_extra extra) {
     uint32_t value = 0;
-    if (item->extras & extra)
+    if (unlikely(item->extras & extra))
         __builtin_memcpy(&value, item_extra(item, extra), sizeof value);
     return value;
 }
@@ -152,7 +154,8 @@ ALWAYS_INLINE bool has_expired(uint64_t expires, uint64_t now) {
 }
 
 ALWAYS_INLINE uint32_t item_value_length(const struct item *item) {
-    return item->extras & EXTRA_CHAIN ? item_chain(item)->length : (uint32_t)item->inline_length;
+    return unlikely(item->extras & EXTRA_CHAIN) ? item_chain(item)->length
+                                                : (uint32_t)item->inline_length;
 }
 
 /* The bytes before the value. */

@@ -44,19 +44,29 @@ HOT_PATH static void put_hit_with_cas(void *reply, const struct cache_hit *hit) 
 }
 
 /* Runs once for each key. */
-static void text_get(struct session *session, struct request *request) {
-    const struct command *command = request->command;
+ALWAYS_INLINE void retrieve(struct session *session, const struct request *request, bool with_cas,
+                            bool touch) {
     struct get_req get = {
         .key = &request->key,
-        .on_hit = command->with_cas ? put_hit_with_cas : put_hit,
+        .on_hit = with_cas ? put_hit_with_cas : put_hit,
         .context = session->reply,
-        .touch = command->touches,
+        .touch = touch,
         .exptime = request->store.exptime,
     };
     if (request->key.name.len > 0)
         cache_get(session->ctx, &get);
     if (request->ends_list)
         session_put(session, STR("END\r\n"));
+}
+
+/* The commonest command has a copy of its own, from which the compiler drops every option. */
+HOT_PATH static void text_get(struct session *session, struct request *request) {
+    retrieve(session, request, false, false);
+}
+
+static void text_retrieve(struct session *session, struct request *request) {
+    const struct command *command = request->command;
+    retrieve(session, request, command->with_cas, command->touches);
 }
 
 HOT_PATH static const char *prepare_store(struct request *request) {
@@ -71,7 +81,7 @@ HOT_PATH static const char *prepare_store(struct request *request) {
     return valid ? NULL : BAD_FORMAT;
 }
 
-static void text_store(struct session *session, struct request *request) {
+HOT_PATH static void text_store(struct session *session, struct request *request) {
     struct cache_result result;
     enum cache_status status = cache_store(session->ctx, &request->store, &result);
     if (status == CACHE_OK)
@@ -91,7 +101,7 @@ void text_login(struct session *session, struct request *request) {
     answer(session, request, session->logged_in ? "STORED" : "CLIENT_ERROR authentication failure");
 }
 
-static void text_touch(struct session *session, struct request *request) {
+HOT_PATH static void text_touch(struct session *session, struct request *request) {
     struct get_req touch = {.key = &request->key, .touch = true};
     if (parse_exptime(request->args[1], &touch.exptime))
         answer(session, request, status_line(cache_get(session->ctx, &touch), "TOUCHED"));
@@ -108,7 +118,7 @@ static void text_delete(struct session *session, struct request *request) {
         answer(session, request, BAD_FORMAT ".  Usage: delete <key> [noreply]");
 }
 
-static void text_arith(struct session *session, struct request *request) {
+HOT_PATH static void text_arith(struct session *session, struct request *request) {
     const struct command *command = request->command;
     struct arith_req arith = {.key = &request->key, .decrement = command->decrements};
     struct cache_result result = {0};
@@ -117,9 +127,9 @@ static void text_arith(struct session *session, struct request *request) {
         return;
     }
     enum cache_status status = cache_arith(session->ctx, &arith, &result);
-    char digits[U64_DIGITS + 1];
-    *format_u64(digits, result.number) = '\0';
-    answer(session, request, status_line(status, digits));
+    if (status == CACHE_OK && !request->quiet)
+        buf_put_u64(&session->reply->bytes, result.number);
+    answer(session, request, status_line(status, ""));
 }
 
 static void text_flush(struct session *session, struct request *request) {
@@ -155,7 +165,7 @@ static void text_quit(struct session *session, struct request *request) {
 }
 
 #define RETRIEVAL(word, arguments, ...)                                                            \
-    COMMAND(word, text_get, arguments, .form = FORM_KEY_LIST, __VA_ARGS__)
+    COMMAND(word, text_retrieve, arguments, .form = FORM_KEY_LIST, __VA_ARGS__)
 #define STORAGE(word, more_arguments, count, ...)                                                  \
     COMMAND(word, text_store, "<key> <flags> <exptime> <bytes>" more_arguments,                    \
             .form = FORM_STORAGE, .min_args = 4, .max_args = (count), .noreply = true,             \
@@ -165,7 +175,7 @@ static void text_quit(struct session *session, struct request *request) {
             .noreply = true, __VA_ARGS__)
 
 const struct command classic_commands[] = {
-    RETRIEVAL("get", "<key>..."),
+    COMMAND("get", text_get, "<key>...", .form = FORM_KEY_LIST),
     STORAGE("set", "", 4, .mode = STORE_SET),
     RETRIEVAL("gets", "<key>...", .with_cas = true),
     RETRIEVAL("gat", "<exptime> <key>...", .touches = true),

@@ -208,8 +208,7 @@ static bool add_page(struct slab_class *cls) {
     return true;
 }
 
-static void *take_chunk(struct slab_class *cls) {
-    uint32_t page = cls->partial;
+static void *take_chunk(struct slab_class *cls, uint32_t page) {
     struct free_chunk *chunk = (struct free_chunk *)(page_start(page) + pages[page].first_free);
     cls->free_count--;
     if (--pages[page].free_count == 0) /* as usual in a full cache, which spares a cache miss */
@@ -254,11 +253,15 @@ static void refill_cache(struct chunk_cache *cache, unsigned index) {
         return;
     lock_take(&cls->lock);
     if (cls->partial != NO_PAGE || add_page(cls)) {
-        /* In reverse, so that a fresh page is filled from its start. */
+        /* In reverse, so that a fresh page is filled from its start; and from each page in turn, so
+         * that the cache misses of their lists overlap. */
         unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
         cache->counts[index] = (uint8_t)count;
-        while (count-- > 0)
-            cache->chunks[index][count] = take_chunk(cls);
+        for (uint32_t page = cls->partial; count-- > 0;) {
+            uint32_t next = pages[page].next;
+            cache->chunks[index][count] = take_chunk(cls, page);
+            page = next != NO_PAGE ? next : cls->partial;
+        }
     }
     unlock_class(cls);
 }

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "base/check.h"
+
 struct str str_trim(struct str text) {
     while (text.len > 0 && isspace((unsigned char)text.at[0]))
         text = str_skip(text, 1);
@@ -19,13 +21,43 @@ struct str str_cut(struct str *rest, char separator) {
     return head;
 }
 
+#define WINDOW 64
+
+/* A bit for each byte of the window at the start of `text` that is a space, or is past its end. */
+static uint64_t gaps_in_window(struct str text, const char *readable_end) {
+    char padded[WINDOW];
+    if (unlikely(readable_end - text.at < WINDOW))
+        text.at = memcpy(memset(padded, 0, WINDOW), text.at, text.len);
+    uint64_t gaps = text.len < WINDOW ? UINT64_MAX << text.len : 0;
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < WINDOW; i += MATCH_BYTES)
+        gaps |= (uint64_t)match_bytes(text.at + i, ' ') << i;
+    return gaps;
+}
+
+size_t str_split(struct str text, const char *readable_end, struct str *tokens, size_t most) {
+    size_t started = 0, ended = 0;
+    uint64_t gap_before = 1;
+    for (;; text = str_skip(text, WINDOW)) {
+        uint64_t gaps = gaps_in_window(text, readable_end);
+        uint64_t edges = gaps ^ (gaps << 1 | gap_before);
+        for (uint64_t starts = edges & ~gaps; starts != 0 && started < most; starts &= starts - 1)
+            tokens[started++].at = text.at + __builtin_ctzll(starts);
+        for (uint64_t ends = edges & gaps; ends != 0 && ended < most; ends &= ends - 1, ended++)
+            tokens[ended].len = (size_t)(text.at + __builtin_ctzll(ends) - tokens[ended].at);
+        if (text.len < WINDOW || ended == most)
+            return ended;
+        gap_before = gaps >> (WINDOW - 1);
+    }
+}
+
 bool str_to_u64(struct str text, uint64_t *number) {
     uint64_t value = 0;
     for (size_t i = 0; i < text.len; i++) {
         unsigned digit = (unsigned char)text.at[i] - (unsigned)'0';
-        if (digit > 9 || __builtin_mul_overflow(value, 10, &value) ||
-            __builtin_add_overflow(value, digit, &value))
+        if (digit > 9 || (unlikely(value >= UINT64_MAX / 10) && value > (UINT64_MAX - digit) / 10))
             return false;
+        value = value * 10 + digit;
     }
     *number = value;
     return text.len > 0;
@@ -40,11 +72,33 @@ bool str_to_i64(struct str text, int64_t *number) {
     return true;
 }
 
+#define EIGHT_DIGITS 100000000
+
+/* The digits' values, one in each byte and the first in the lowest. Each step divides all the parts
+ * of the word at once, by multiplying: two of four digits, and then four of two. */
+static uint64_t spread_digits(uint64_t number) {
+    uint64_t fours = number / 10000 | number % 10000 << 32;
+    uint64_t hundreds = fours * 10486 >> 20 & 0x0000007f0000007f;
+    uint64_t twos = hundreds | (fours - hundreds * 100) << 16;
+    uint64_t tens = twos * 103 >> 10 & 0x000f000f000f000f;
+    return tens | (twos - tens * 10) << 8;
+}
+
+static char *put_digits(char *out, uint64_t digits, unsigned count) {
+    uint64_t text = htole64(digits | 0x3030303030303030);
+    memcpy(out, &text, sizeof text);
+    return out + count;
+}
+
 char *format_large_u64(char *out, uint64_t number) {
-    size_t digits = 1;
-    for (uint64_t rest = number; rest >= 10; rest /= 10)
-        digits++;
-    for (size_t i = digits; i-- > 0; number /= 10)
-        out[i] = (char)('0' + number % 10);
-    return out + digits;
+    uint64_t lower[2];
+    unsigned count = 0;
+    for (; number >= EIGHT_DIGITS; number /= EIGHT_DIGITS)
+        lower[count++] = number % EIGHT_DIGITS;
+    uint64_t digits = spread_digits(number);
+    unsigned zeros = (unsigned)__builtin_ctzll(digits) / 8;
+    out = put_digits(out, digits >> 8 * zeros, 8 - zeros);
+    while (count > 0)
+        out = put_digits(out, spread_digits(lower[--count]), 8);
+    return out;
 }

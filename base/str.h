@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "base/util.h"
+#include "base/match.h"
 
 struct str {
     const char *at;
@@ -88,28 +88,28 @@ struct str str_cut(struct str *rest, char separator);
 
 /* Returns the next run of bytes other than spaces, empty at the end, and moves `rest` past it. */
 ALWAYS_INLINE struct str str_token(struct str *rest) {
-    typedef char bytes16 __attribute__((vector_size(16), aligned(1)));
     const char *end = rest->at + rest->len;
     const char *start = rest->at;
     while (start < end && *start == ' ')
         start++;
     const char *at = start;
-    for (; end - at >= 16; at += 16) {
-        union {
-            bytes16 bytes;
-            uint64_t words[2];
-        } spaces = {*(const bytes16 *)at == ' '};
-        if (spaces.words[0] | spaces.words[1]) {
-            at += spaces.words[0] ? __builtin_ctzll(le64toh(spaces.words[0])) / 8
-                                  : __builtin_ctzll(le64toh(spaces.words[1])) / 8 + 8;
-            break;
-        }
+    if (end - at >= MATCH_BYTES) {
+        unsigned spaces;
+        /* The last compare may overlap the one before. */
+        while (!(spaces = match_bytes(at, ' ')) && at < end - MATCH_BYTES)
+            at = MIN(at + MATCH_BYTES, end - MATCH_BYTES);
+        at += __builtin_ctz(spaces | 1 << MATCH_BYTES);
+    } else {
+        while (at < end && *at != ' ')
+            at++;
     }
-    while (at < end && *at != ' ')
-        at++;
     *rest = (struct str){at + (at < end), (size_t)(end - at) - (at < end)};
     return (struct str){start, (size_t)(at - start)};
 }
+
+/* The first `most` of those at once; returns how many there are. It is quicker if it may read on
+ * past the text, and it does so up to `readable_end`. */
+size_t str_split(struct str text, const char *readable_end, struct str *tokens, size_t most);
 
 /* Decimal digits and nothing else; false if there are none or the number does not fit. */
 bool str_to_u64(struct str text, uint64_t *number);
@@ -117,16 +117,21 @@ bool str_to_u64(struct str text, uint64_t *number);
 /* The same, with an optional minus sign. */
 bool str_to_i64(struct str text, int64_t *number);
 
-/* Writes up to U64_DIGITS digits, without a NUL, and returns their end. */
 char *format_large_u64(char *out, uint64_t number);
 
+/* Writes the digits, without a NUL, and returns their end. It may spoil any of U64_DIGITS bytes. */
 ALWAYS_INLINE char *format_u64(char *out, uint64_t number) {
     if (number >= 1000)
         return format_large_u64(out, number);
-    if (number >= 100)
-        *out++ = (char)('0' + number / 100);
-    if (number >= 10)
-        *out++ = (char)('0' + number / 10 % 10);
-    *out++ = (char)('0' + number % 10);
+    unsigned rest = (unsigned)number;
+    if (number >= 100) {
+        *out++ = (char)('0' + rest / 100);
+        rest %= 100;
+    }
+    if (number >= 10) {
+        *out++ = (char)('0' + rest / 10);
+        rest %= 10;
+    }
+    *out++ = (char)('0' + rest);
     return out;
 }

@@ -26,13 +26,20 @@
  * checked again under the lock before anything relies on it. */
 #define UNLOCKED_HINT __attribute__((no_sanitize("thread")))
 
+/* With no branch on `size`, which is often unpredictable: the last line is asked for repeatedly. */
+ALWAYS_INLINE void prefetch_at_most(const char *start, size_t size, size_t most) {
+#pragma GCC unroll 17
+    for (size_t offset = 0; offset <= most; offset += CACHE_LINE)
+        __builtin_prefetch(start + MIN(offset, size - 1));
+}
+
 /* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over in a longer
  * run. */
 ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size) {
-    const char *end = (const char *)start + MIN(size, KB);
-    for (const char *line = (const char *)start - (size_t)start % CACHE_LINE; line < end;
-         line += CACHE_LINE)
-        __builtin_prefetch(line);
+    if (size <= 2 * CACHE_LINE)
+        prefetch_at_most(start, size, 2 * CACHE_LINE);
+    else
+        prefetch_at_most(start, size, KB);
 }
 
 /* Also takes the line from other cores, which gcc's builtin does only for chosen x86 processors. */

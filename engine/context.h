@@ -16,12 +16,14 @@ struct victim {
 };
 
 #define VICTIMS_WANTED 12
+/* Buckets that a sweep judges before it takes their victims: a bit for each slot fills a word. */
+#define SWEEP_STRIDE 8
 
 struct sweep {
     size_t next_bucket, end_bucket; /* the span of the table that this thread has claimed */
     int64_t price;                  /* the highest rank that it evicts */
     unsigned next_victim, victim_count;
-    struct victim victims[VICTIMS_WANTED + BUCKET_SLOTS];
+    struct victim victims[VICTIMS_WANTED + SWEEP_STRIDE * BUCKET_SLOTS];
 };
 
 struct cache_ctx {

@@ -30,7 +30,8 @@
 
 static _Atomic size_t hand;
 
-static struct bucket *next_bucket(struct sweep *sweep, size_t size) {
+/* Returns the next few buckets, and lowers `count` to how many they are. */
+static struct bucket *next_buckets(struct sweep *sweep, size_t size, size_t *count) {
     if (sweep->next_bucket >= MIN(sweep->end_bucket, size)) {
         size_t claimed = hand;
         do
@@ -38,7 +39,9 @@ static struct bucket *next_bucket(struct sweep *sweep, size_t size) {
         while (!atomic_compare_exchange_weak(&hand, &claimed, sweep->next_bucket + SPAN));
         sweep->end_bucket = sweep->next_bucket + SPAN;
     }
-    return &table.buckets[sweep->next_bucket++];
+    *count = MIN(*count, MIN(sweep->end_bucket, size) - sweep->next_bucket);
+    sweep->next_bucket += *count;
+    return &table.buckets[sweep->next_bucket - *count];
 }
 
 ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
@@ -65,14 +68,23 @@ ALWAYS_INLINE slot_set items_within_price(const struct bucket *bucket, uint32_t 
 UNLOCKED_HINT static void sweep_at_price(struct sweep *sweep) {
     size_t size = assoc_bucket_count();
     uint32_t beat = load_relaxed(&policy.beat);
-    for (size_t swept = 0; swept < MIN(size, SWEEP_LONG); swept++) {
+    for (size_t swept = 0, count; swept < MIN(size, SWEEP_LONG); swept += count) {
         if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1))
             break;
-        struct bucket *bucket = next_bucket(sweep, size);
-        __builtin_prefetch(bucket + PREFETCH_AHEAD);
-        sweep->price = MIN(sweep->price + PRICE_STEP, INT32_MAX);
-        FOR_EACH_SLOT (index, items_within_price(bucket, beat, sweep->price))
-            queue_victim(sweep, (struct slot){bucket, index});
+        count = SWEEP_STRIDE;
+        struct bucket *buckets = next_buckets(sweep, size, &count);
+        sweep->price = MIN(sweep->price + PRICE_STEP * (int64_t)count, INT32_MAX);
+        uint64_t cheap = 0;
+        for (size_t i = 0; i < count; i++) {
+            __builtin_prefetch(&buckets[i + PREFETCH_AHEAD]);
+            cheap |= (uint64_t)items_within_price(&buckets[i], beat, sweep->price)
+                     << i * BUCKET_SLOTS;
+        }
+        for (; cheap != 0; cheap &= cheap - 1) {
+            unsigned place = (unsigned)__builtin_ctzll(cheap);
+            queue_victim(sweep,
+                         (struct slot){&buckets[place / BUCKET_SLOTS], place % BUCKET_SLOTS});
+        }
     }
 }
 
@@ -82,7 +94,7 @@ UNLOCKED_HINT static void sweep_for_lowest(struct sweep *sweep) {
     uint32_t beat = load_relaxed(&policy.beat);
     struct slot lowest = {0};
     for (size_t swept = 0; swept < size + SPAN && (swept < SWEEP_LONG || !lowest.bucket); swept++) {
-        struct bucket *bucket = next_bucket(sweep, size);
+        struct bucket *bucket = next_buckets(sweep, size, &(size_t){1});
         FOR_EACH_SLOT (index, bucket_items(bucket)) {
             uint32_t rank = standing_rank(bucket->standing[index], beat);
             if (!lowest.bucket || rank < sweep->price) {

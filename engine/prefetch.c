@@ -2,21 +2,23 @@
  * waits are most of a batch's cost. Started together, they overlap. */
 #include "engine/context.h"
 
-/* In a full table some keys lie a few rows from home. Prefetching follows them this far. */
-#define ROWS_FOLLOWED 2
+/* In a full table some keys stray a few rows from home. Prefetching follows them this far. */
+#define ROWS_FOLLOWED 8
+/* A new key whose home is full will look at about this many more for room. */
+#define ROWS_FOR_ROOM 2
 
 struct search {
-    const struct bucket *bucket;
+    const struct bucket *home;
     uint64_t hash;
+    uint32_t rows; /* beyond the home */
 };
 
-/* Returns whether the search is over. */
+/* Returns whether there were any. */
 ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
     slot_set matches = bucket_match(bucket, assoc_tag(hash));
     FOR_EACH_SLOT (index, matches)
         prefetch_bytes(bucket_item(bucket, index), standing_size_bound(bucket->standing[index]));
-    /* A lookup goes on if the key may have overflowed, and a store if there is no room here. */
-    return matches != 0 || (bucket->overflow[hash_lane(hash)] == 0 && !bucket_is_full(bucket));
+    return matches != 0;
 }
 
 /* The loops are short so that the processor sees many prefetches at once: each may need a walk of
@@ -25,20 +27,27 @@ UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t co
     struct search searches[CACHE_BATCH];
     for (size_t i = 0; i < count; i++) {
         uint64_t hash = keys[i]->hash;
-        searches[i] = (struct search){assoc_home(stripe_for(hash), hash), hash};
-        __builtin_prefetch(searches[i].bucket);
+        searches[i].home = assoc_home(stripe_for(hash), hash);
+        searches[i].hash = hash;
+        __builtin_prefetch(searches[i].home);
         prefetch_to_write(stripe_for(hash));
     }
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct bucket *home = searches[i].home;
+        uint64_t hash = searches[i].hash;
+        if (prefetch_items(home, hash))
+            continue;
+        uint32_t rows = MIN(strays_reach(home->strays[hash_lane(hash)]), ROWS_FOLLOWED);
+        for (uint32_t row = MAX(rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
+            __builtin_prefetch(home + row * table.pitch);
+        searches[left] = (struct search){home, hash, rows};
+        left += rows > 0;
+    }
     const struct bucket *end = table.buckets + assoc_bucket_count();
-    for (size_t row = 0; row <= ROWS_FOLLOWED && count > 0; row++) {
-        size_t left = 0;
-        for (size_t i = 0; i < count; i++) {
-            const struct bucket *next = searches[i].bucket + table.pitch;
-            if (!prefetch_items(searches[i].bucket, searches[i].hash) && next < end) {
-                __builtin_prefetch(next);
-                searches[left++] = (struct search){next, searches[i].hash};
-            }
-        }
-        count = left;
+    for (size_t i = 0; i < left; i++) {
+        const struct bucket *bucket = searches[i].home + table.pitch;
+        while (searches[i].rows-- > 0 && bucket < end && !prefetch_items(bucket, searches[i].hash))
+            bucket += table.pitch;
     }
 }

@@ -11,9 +11,11 @@ ALWAYS_INLINE void prefetch_row(const struct stripe *stripe, uint32_t row) {
         item_prefetch_key(bucket_item(bucket, index));
 }
 
-static bool overflows(const struct bucket *bucket) {
-    static const uint8_t none[HASH_LANES];
-    return memcmp(bucket->overflow, none, sizeof none) != 0;
+static uint64_t farthest_reach(const struct bucket *bucket) {
+    uint32_t reach = 0;
+    for (unsigned lane = 0; lane < HASH_LANES; lane++)
+        reach = MAX(reach, strays_reach(bucket->strays[lane]));
+    return reach;
 }
 
 size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
@@ -29,12 +31,14 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
     for (uint32_t i = 0; i < ROWS_AHEAD; i++)
         prefetch_row(stripe, row + i);
 
-    /* The keys' home rows, and on for as long as keys have overflowed. */
+    /* The keys' home rows, and on as far as they have strayed. */
     uint32_t rows_read = 0;
-    for (bool more = true; more; row = assoc_next_row(stripe, row)) {
+    for (uint64_t last = home_rows - 1; rows_read <= MIN(last, assoc_rows_of(stripe) - 1);
+         rows_read++, row = assoc_next_row(stripe, row)) {
         struct bucket *bucket = assoc_bucket(stripe, row);
         prefetch_row(stripe, row + ROWS_AHEAD);
-        more = (++rows_read < home_rows || overflows(bucket)) && rows_read < assoc_rows_of(stripe);
+        if (rows_read < home_rows)
+            last = MAX(last, rows_read + farthest_reach(bucket));
         FOR_EACH_SLOT (index, bucket_items(bucket)) {
             uint64_t hash = hash_key(item_key(bucket_item(bucket, index)));
             if (hash_position(hash) >= from && hash_position(hash) < to) {

@@ -1,4 +1,6 @@
 /* The helpers of base/. */
+#include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/encode.h"
@@ -23,6 +25,41 @@ TEST(numbers_parse_whole_or_not_at_all) {
         char digits[U64_DIGITS];
         size_t length = (size_t)(format_u64(digits, wanted) - digits);
         assert_true(str_to_u64((struct str){digits, length}, &number) && number == wanted);
+    }
+}
+
+static void check_format(uint64_t number) {
+    char digits[U64_DIGITS];
+    struct buf wanted = {0};
+    buf_printf(&wanted, "%" PRIu64, number);
+    assert_str(((struct str){digits, (size_t)(format_u64(digits, number) - digits)}),
+               buf_str(&wanted));
+    buf_free(&wanted);
+}
+
+TEST(numbers_print_as_printf_prints_them) {
+    for (uint64_t low = 0; low < 10000; low++) {
+        for (uint64_t scale = 1; scale <= UINT64_MAX / 10000; scale *= 10) {
+            check_format(low * scale);
+            check_format(low * scale - 1);
+        }
+    }
+}
+
+TEST(a_line_splits_into_the_same_tokens_at_once_as_one_by_one) {
+    for (unsigned round = 0; round < 20000; round++) {
+        size_t length = round % 200, size = length + round % 3 * 40, most = 1 + round % 23;
+        char *line = malloc(size + 1);
+        for (size_t i = 0; i < size; i++)
+            line[i] = random() % (2 + round % 97) ? 'x' : ' ';
+        struct str rest = {line, length}, tokens[23];
+        size_t count = str_split(rest, line + size, tokens, most);
+        for (size_t i = 0; i < count; i++) {
+            struct str token = str_token(&rest);
+            assert_true(token.len > 0 && tokens[i].at == token.at && tokens[i].len == token.len);
+        }
+        assert_true(count == most || str_token(&rest).len == 0);
+        free(line);
     }
 }
 
@@ -152,6 +189,8 @@ TEST(a_limited_message_is_allowed_once_a_minute) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(numbers_parse_whole_or_not_at_all),
+        cmocka_unit_test(numbers_print_as_printf_prints_them),
+        cmocka_unit_test(a_line_splits_into_the_same_tokens_at_once_as_one_by_one),
         cmocka_unit_test(tokens_end_at_a_space_wherever_it_falls),
         cmocka_unit_test(text_is_cut_trimmed_and_compared),
         cmocka_unit_test(a_buffer_grows_to_fit_what_is_printed),

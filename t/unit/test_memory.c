@@ -80,6 +80,28 @@ TEST(pins_outlast_replacement_deletion_and_eviction) {
 
 /* The table */
 
+static void store_from_draft(uint32_t id, struct str value, int64_t exptime) {
+    struct cache_draft draft = {0};
+    struct store_req req = {.key = key_of(id), .value = value, .exptime = exptime};
+    assert_true(cache_draft_begin(ctx, &req, 100, &draft));
+    for (struct iovec run; cache_draft_room(&draft, &run, 1) > 0; draft.filled += run.iov_len)
+        memcpy(run.iov_base, value.at + draft.filled, run.iov_len);
+    req.value.at = NULL;
+    req.draft = &draft;
+    assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+    assert_true((draft.item == NULL) == (exptime == 0));
+    cache_draft_end(ctx, &draft);
+}
+
+TEST(a_draft_becomes_the_item_or_is_copied_if_that_needs_another_field) {
+    open_cache(8 * MB);
+    for (uint32_t id = 0; id < 200; id++) {
+        store_from_draft(id % 150, value_of(id % 150, 70 * KB + id * 1001),
+                         id % 2 ? 0 : UINT32_MAX);
+        assert_true(has(id % 150));
+    }
+}
+
 TEST(the_table_grows_and_shrinks_around_its_keys) {
     open_cache(16 * MB);
     put_range(0, 60000, 8);
@@ -102,6 +124,29 @@ static bool count_visit(void *visits, const struct cache_item *item) {
     memcpy(&id, item->key.at, sizeof id);
     ((uint8_t *)visits)[id]++;
     return false;
+}
+
+TEST(keys_that_stray_are_found_and_leave_no_trace) {
+    open_cache(4 * MB);
+    const struct stripe *stripe = stripe_for(key_of(0)->hash);
+    put_range(FILLER, 20000, 8);
+    settle();
+    /* These crowd one stripe until it is full, and has to grow. */
+    uint32_t ids[600];
+    for (uint32_t id = 0, count = 0; count < COUNT_OF(ids); id++) {
+        if (stripe_for(key_of(id)->hash) == stripe) {
+            put(ids[count++] = id, 8);
+            assert_true(has(ids[count / 2]));
+        }
+    }
+    assert_intact();
+    delete_range(FILLER, 20000);
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        assert_int_equal(DELETE(ids[i]), CACHE_OK);
+    for (size_t i = 0; i < assoc_bucket_count(); i++) {
+        for (unsigned lane = 0; lane < HASH_LANES; lane++)
+            assert_int_equal(strays_reach(table.buckets[i].strays[lane]), 0);
+    }
 }
 
 TEST(a_walk_shows_each_key_once_while_the_table_changes) {
@@ -311,7 +356,9 @@ TEST(keys_read_once_half_a_cache_later_are_hits) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(pins_outlast_replacement_deletion_and_eviction),
+        CACHE_TEST(a_draft_becomes_the_item_or_is_copied_if_that_needs_another_field),
         CACHE_TEST(the_table_grows_and_shrinks_around_its_keys),
+        CACHE_TEST(keys_that_stray_are_found_and_leave_no_trace),
         CACHE_TEST(a_walk_shows_each_key_once_while_the_table_changes),
         CACHE_TEST(a_moved_item_keeps_value_cas_and_expiry),
         CACHE_TEST(a_moved_piece_keeps_its_place_in_the_value),

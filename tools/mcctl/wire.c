@@ -170,8 +170,8 @@ static int connect_unix(struct wire *wire) {
 }
 
 static int connect_tcp(struct wire *wire) {
-    char port[U64_DIGITS + 1] = "";
-    format_u64(port, wire->server->port);
+    char port[U64_DIGITS + 1];
+    *format_u64(port, wire->server->port) = '\0';
     struct addrinfo *found;
     int error = getaddrinfo(wire->server->host, port,
                             &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);

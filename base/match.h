@@ -1,0 +1,31 @@
+/* match.h: finds a byte among sixteen with one vector compare. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/util.h"
+
+#if defined(__SSE2__)
+#include <emmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define MATCH_BYTES 16
+
+/* Returns a bit for each of the bytes that is `wanted`; the lowest is for the first. */
+ALWAYS_INLINE unsigned match_bytes(const void *bytes, uint8_t wanted) {
+#if defined(__SSE2__)
+    __m128i equal = _mm_cmpeq_epi8(_mm_loadu_si128(bytes), _mm_set1_epi8((char)wanted));
+    return (unsigned)_mm_movemask_epi8(equal);
+#elif defined(__aarch64__)
+    const uint8x16_t bits = {1, 2, 4, 8, 16, 32, 64, 128, 1, 2, 4, 8, 16, 32, 64, 128};
+    uint8x16_t found = vandq_u8(vceqq_u8(vld1q_u8(bytes), vdupq_n_u8(wanted)), bits);
+    return vaddv_u8(vget_low_u8(found)) | (unsigned)vaddv_u8(vget_high_u8(found)) << 8;
+#else
+    unsigned found = 0;
+    for (unsigned i = 0; i < MATCH_BYTES; i++)
+        found |= (unsigned)(((const uint8_t *)bytes)[i] == wanted) << i;
+    return found;
+#endif
+}
