@@ -1,8 +1,5 @@
 #include "admin/passwords.h"
 
-#include <stdio.h>
-
-#define BYTE_ORDER_MARK STR("\xef\xbb\xbf")
 #define FILE_BYTES_MAX MB
 
 /* Padded with zeros to one size, so that comparing two tells nothing of their lengths. */
@@ -84,18 +81,13 @@ bool passwords_parse(struct passwords *passwords, struct str text, struct buf *w
 
 bool passwords_load(struct passwords *passwords, const char *path, struct buf *why) {
     struct buf text = {0};
-    FILE *file = fopen(path, "re");
-    if (file && buf_resize(&text, FILE_BYTES_MAX + 1))
-        text.len = fread(text.data, 1, text.cap, file);
     bool loaded = false;
-    if (!file || text.failed || ferror(file))
+    if (!buf_read_file(&text, path, FILE_BYTES_MAX + 1))
         buf_printf(why, "%m");
     else if (text.len > FILE_BYTES_MAX)
         buf_printf(why, "is larger than %zu bytes", FILE_BYTES_MAX);
     else
         loaded = passwords_parse(passwords, buf_str(&text), why);
-    if (file)
-        fclose(file);
     buf_free(&text);
     return loaded;
 }

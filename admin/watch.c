@@ -133,7 +133,7 @@ static void describe_store(const struct cache_ctx *ctx, const struct cache_event
                                            [STORE_PREPEND] = "prepend"};
     const struct store_req *store = event->store;
     const struct cache_item *item = event->status == CACHE_OK ? event->item : NULL;
-    bool swaps = store->compare && store->mode != STORE_APPEND && store->mode != STORE_PREPEND;
+    bool swaps = store->compare && !store_extends(store);
     begin_line_about("item_store", event->key);
     buf_printf(&line, " status=%s cmd=%s ttl=%" PRId64 " clsid=%u cfd=%d size=%zu",
                outcomes[event->status], swaps ? "cas" : commands[store->mode],

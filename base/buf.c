@@ -1,5 +1,6 @@
 #include "base/buf.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -41,6 +42,19 @@ void buf_printf(struct buf *buf, const char *format, ...) {
     va_start(arguments, format);
     buf_vprintf(buf, format, arguments);
     va_end(arguments);
+}
+
+bool buf_read_file(struct buf *buf, const char *path, size_t most) {
+    FILE *file = buf_resize(buf, most + 1) ? fopen(path, "re") : NULL;
+    if (!file)
+        return false;
+    buf->len = fread(buf->data, 1, most, file);
+    buf->data[buf->len] = '\0';
+    bool read = !ferror(file);
+    int error = errno;
+    fclose(file);
+    errno = error;
+    return read;
 }
 
 void buf_consume(struct buf *buf, size_t count) {

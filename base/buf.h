@@ -41,6 +41,10 @@ void buf_put_u64(struct buf *buf, uint64_t number);
 void buf_printf(struct buf *buf, const char *format, ...) PRINTF_LIKE(2);
 void buf_vprintf(struct buf *buf, const char *format, va_list arguments);
 
+/* Reads up to `most` bytes of a file into an empty buffer, with a NUL behind them; or returns false
+ * and sets errno. */
+bool buf_read_file(struct buf *buf, const char *path, size_t most);
+
 /* Drops the first `count` bytes. */
 void buf_consume(struct buf *buf, size_t count);
 

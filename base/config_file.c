@@ -1,12 +1,9 @@
 #include "base/config_file.h"
 
 #include <ctype.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #define FILE_MAX MB
 #define WORDS_MAX 256
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct words {
     int count;
@@ -60,8 +57,8 @@ static char *cut_line(char **rest) {
 static bool read_lines(char *text, const char *path, config_line_handler *handle, void *context,
                        struct buf *message) {
     size_t mark = message->len;
-    if (str_starts_with(str_of(text), STR(BYTE_ORDER_MARK)))
-        text += strlen(BYTE_ORDER_MARK);
+    if (str_starts_with(str_of(text), BYTE_ORDER_MARK))
+        text += BYTE_ORDER_MARK.len;
     for (unsigned number = 1; *text; number++) {
         struct words words = {1, {(char *)path}};
         const char *fault = split(cut_line(&text), &words);
@@ -75,18 +72,14 @@ static bool read_lines(char *text, const char *path, config_line_handler *handle
 
 bool config_read(const char *path, config_line_handler *handle, void *context,
                  struct buf *message) {
-    char *text = calloc(FILE_MAX + 1, 1);
-    FILE *file = text ? fopen(path, "re") : NULL;
-    size_t length = file ? fread(text, 1, FILE_MAX, file) : 0;
+    struct buf text = {0};
     bool done = false;
-    if (!file || ferror(file))
+    if (!buf_read_file(&text, path, FILE_MAX))
         buf_printf(message, "--config %s: %m", path);
-    else if (length == FILE_MAX || strlen(text) != length)
+    else if (text.len == FILE_MAX || strlen(text.data) != text.len)
         buf_printf(message, "--config %s: expected plain text (UTF-8) of less than 1 MB", path);
     else
-        done = read_lines(text, path, handle, context, message);
-    if (file)
-        fclose(file);
-    free(text);
+        done = read_lines(text.data, path, handle, context, message);
+    buf_free(&text);
     return done;
 }

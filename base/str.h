@@ -15,6 +15,9 @@ struct str {
 
 #define STR(literal) ((struct str){"" literal, sizeof(literal) - 1})
 
+/* What some editors put at the start of a UTF-8 file. */
+#define BYTE_ORDER_MARK STR("\xef\xbb\xbf")
+
 /* The most digits that a 64-bit number has. */
 #define U64_DIGITS 20
 

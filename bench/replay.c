@@ -153,7 +153,7 @@ static bool read_request(struct request *request) {
         for (char *tab = text; (tab = strchr(tab, '\t'));)
             *tab = ' ';
         struct str line = str_of(text);
-        if (++line_number == 1 && str_starts_with(line, STR("\xef\xbb\xbf")))
+        if (++line_number == 1 && str_starts_with(line, BYTE_ORDER_MARK))
             line = str_skip(line, 3);
         line = str_trim(line);
         if (line.len == 0)

@@ -77,15 +77,7 @@ static void move_to_file(struct scan *scan, struct entry *entry, const void *chu
 
 /* A piece takes its whole item along, so that the page is left empty. */
 static void save_page(struct save *save, struct page_view page) {
-    for (size_t i = 0; i < page.chunk_count; i++) {
-        const void *chunk = page.start + i * slabs.chunk_size[page.cls];
-        const struct piece *piece = chunk;
-        if (piece->kind == CHUNK_LINKED)
-            scan_suspect(&save->scan, chunk, chunk);
-        else if (piece->kind == CHUNK_PIECE)
-            scan_suspect(&save->scan, chunk, piece->owner);
-    }
-    scan_finish(&save->scan);
+    scan_page(&save->scan, &page);
     while (slabs_release_page())
         continue;
 }

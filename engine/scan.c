@@ -37,3 +37,19 @@ void scan_finish(struct scan *scan) {
     }
     scan->count = 0;
 }
+
+UNLOCKED_HINT void scan_page(struct scan *scan, const struct page_view *page) {
+    for (size_t i = 0; i < page->chunk_count; i++) {
+        const void *chunk = page->start + i * slabs.chunk_size[page->cls];
+        const struct piece *piece = chunk;
+        if (piece->kind == CHUNK_LINKED) {
+            scan_suspect(scan, chunk, chunk);
+        } else if (piece->kind == CHUNK_PIECE) {
+            /* Read once: the chunk may be freed and filled with a client's bytes meanwhile. */
+            const struct item *owner = ((const volatile struct piece *)piece)->owner;
+            if (slabs_holds(owner))
+                scan_suspect(scan, chunk, owner);
+        }
+    }
+    scan_finish(scan);
+}

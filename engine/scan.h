@@ -27,3 +27,6 @@ struct scan {
 /* `item` may point anywhere in the arena's pages. */
 void scan_suspect(struct scan *scan, const void *chunk, const struct item *item);
 void scan_finish(struct scan *scan);
+
+/* Suspects every item and piece on the page, and finishes. */
+void scan_page(struct scan *scan, const struct page_view *page);

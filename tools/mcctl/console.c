@@ -80,8 +80,8 @@ const char *printable(struct str text) {
 }
 
 struct str next_typed_line(struct str *text) {
-    struct str mark = STR("\xef\xbb\xbf");
-    *text = str_trim(str_starts_with(*text, mark) ? str_skip(*text, mark.len) : *text);
+    *text = str_trim(str_starts_with(*text, BYTE_ORDER_MARK) ? str_skip(*text, BYTE_ORDER_MARK.len)
+                                                             : *text);
     struct str line = {text->at, 0};
     while (line.len < text->len && line.at[line.len] != '\r' && line.at[line.len] != '\n')
         line.len++;
