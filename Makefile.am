@@ -37,7 +37,8 @@ libengine_a_SOURCES = \
 	engine/rebalance.c engine/rebalance.h engine/restart_file.c engine/restart_file.h \
 	engine/restart_format.h engine/restart_load.c engine/restart_save.c \
 	engine/restart_stream.c engine/restart_stream.h engine/scan.c engine/scan.h \
-	engine/sizing.c engine/sizing.h engine/value.c engine/verify.c engine/walk.c engine/walk.h
+	engine/sizing.c engine/sizing.h engine/value.c engine/value.h \
+	engine/verify.c engine/walk.c engine/walk.h
 
 libbase_a_SOURCES = \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \

@@ -142,9 +142,9 @@ static ssize_t note_read(struct conn *conn, ssize_t count) {
     return count;
 }
 
+/* For bytes that draw no reply, unless another read follows at once. */
 static void acknowledge(const struct conn *conn) {
-    if (conn->listener->transport == TRANSPORT_TCP &&
-        inbox_missing(&conn->in, &conn->session) <= STREAM_SEGMENT_MAX)
+    if (conn->listener->transport == TRANSPORT_TCP && !conn->in.cut_short)
         stream_acknowledge(&conn->stream);
 }
 
@@ -156,6 +156,7 @@ static bool may_park(const struct conn *conn) {
 }
 
 static enum state state_read(struct conn *conn) {
+    bool owes_ack = conn->in.cut_short;
     ssize_t count = note_read(
         conn, inbox_receive(&conn->in, &conn->stream, &conn->session, conn->worker->input));
     if (likely(count > 0)) {
@@ -170,6 +171,8 @@ static enum state state_read(struct conn *conn) {
         return out_of_memory(conn);
     if (count == 0 || count == STREAM_FAILED)
         return close_for(conn, count == 0 ? "normal" : "error");
+    if (owes_ack)
+        acknowledge(conn);
     return wait_to_read(conn, count == STREAM_WANTS_READ ? EV_READ : EV_WRITE);
 }
 

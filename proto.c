@@ -104,13 +104,13 @@ static bool run_batch(struct session *session, struct str *input) {
 
 enum session_need session_run(struct session *session, struct str *input) {
     for (int batch = 0; batch < BATCHES_PER_TURN && !reply_is_full(session->reply); batch++) {
+        session->awaited = 0;
         if (session->job) {
             enum job_state state = session->job->step(session->job, session);
             if (state != JOB_DONE)
                 return state == JOB_IDLE ? NEED_TIME : NEED_TURN;
             end_job(session);
         }
-        session->awaited = 0;
         if (!session->closing && (input->len == 0 || !run_batch(session, input)))
             return NEED_INPUT;
         if (session->closing)
@@ -131,7 +131,8 @@ static bool peek(struct session *session, struct str input, struct request *requ
 
 bool session_draft(struct session *session, struct str input) {
     struct request request;
-    if (!session->may_draft || peek(session, input, &request))
+    session->may_draft = false;
+    if (input.len == 0 || peek(session, input, &request) || !session->may_draft)
         return false;
     cache_begin(session->ctx, session->client);
     size_t arrived = (size_t)(input.at + input.len - request.store.value.at);
@@ -141,11 +142,12 @@ bool session_draft(struct session *session, struct str input) {
     return true;
 }
 
-void session_undraft(struct session *session, struct buf *input) {
-    char *room = buf_reserve(input, session->draft.filled);
-    if (room) {
-        cache_draft_copy(&session->draft, room);
-        input->len += session->draft.filled;
+void session_undraft(struct session *session, struct buf *input, size_t value_at) {
+    size_t filled = session->draft.filled;
+    if (buf_reserve(input, filled)) {
+        memmove(input->data + value_at + filled, input->data + value_at, input->len - value_at);
+        cache_draft_copy(&session->draft, input->data + value_at);
+        input->len += filled;
     }
     cache_draft_end(session->ctx, &session->draft);
     session->decoder.draft = NULL;

@@ -76,8 +76,8 @@ enum session_need session_run(struct session *session, struct str *input);
  * is complete, leaving the value out of the input. */
 bool session_draft(struct session *session, struct str input);
 
-/* Undoes that: puts what the draft has back into the request, which ends `input`. */
-void session_undraft(struct session *session, struct buf *input);
+/* Undoes that: puts what the draft has back into `input`, at `value_at`. */
+void session_undraft(struct session *session, struct buf *input, size_t value_at);
 
 /* Starts to fetch what the first request of each input will need; for sessions of one thread that
  * need input, and at most CACHE_BATCH. Only a hint. */

@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "engine/evict.h"
+#include "engine/value.h"
 
 /* Items fill from LOAD_MIN to LOAD_MAX of the slots. Between those, the spare slots take
  * GHOST_SHARE of the memory, to hold ghosts and to keep keys at home. */
@@ -29,6 +30,7 @@ static struct {
     uint32_t next_stripe; /* the stripes before it have target_rows */
     uint64_t grown_at, shrink_again_at;
     double shrunk_for; /* the number of items at the last shrink */
+    size_t grace;      /* bytes beyond the limit, for drafts that began under a higher one */
     _Atomic bool busy;
     _Atomic uint32_t keys_per_plan;
 } sizing;
@@ -39,6 +41,12 @@ static size_t overhead(uint32_t rows) {
 
 static void set_aside(void) {
     slabs_set_aside(overhead(MAX(sizing.awaited_rows, assoc_rows())));
+}
+
+/* Nothing can evict a draft, so a limit that left no room for them would empty the cache. */
+static void apply_limit(void) {
+    sizing.grace = value_drafts_excess();
+    slabs_set_limit((size_t)settings.maxbytes + sizing.grace);
 }
 
 void sizing_init(void) {
@@ -152,6 +160,8 @@ static void rebuild_some(void) {
 }
 
 static bool resize_step(struct cache_ctx *ctx) {
+    if (sizing.grace > 0)
+        apply_limit();
     if (sizing.next_stripe == stripes.count && sizing.awaited_rows == 0)
         plan(ctx);
     grow_if_there_is_room();
@@ -235,7 +245,7 @@ size_t cache_limit_max(void) {
 void cache_set_limit(size_t bytes) {
     pthread_mutex_lock(&lock);
     settings.maxbytes = (int64_t)bytes;
-    slabs_set_limit(bytes);
+    apply_limit();
     sizing.awaited_rows = 0;
     set_aside();
     pthread_mutex_unlock(&lock);

@@ -1,4 +1,6 @@
 /* Values on their way in and out. A large one passes between socket and cache without a copy. */
+#include "engine/value.h"
+
 #include "engine/entry.h"
 #include "engine/evict.h"
 
@@ -58,9 +60,15 @@ void cache_unpin(struct cache_ctx *ctx, const struct item *stored) {
 
 /* In */
 
+size_t value_drafts_excess(void) {
+    size_t drafted = drafted_bytes;
+    return drafted - MIN(drafted, (size_t)settings.maxbytes / DRAFTED_SHARE);
+}
+
 bool cache_draft_begin(struct cache_ctx *ctx, const struct store_req *req, size_t arrived,
                        struct cache_draft *draft) {
-    if (store_extends(req))
+    /* Under -M, a draft's memory could make another client's store fail. */
+    if (store_extends(req) || !settings.evictions)
         return false;
     /* If the serial or a far expiry should need another field, the store makes a copy after all. */
     struct item_spec spec = {
@@ -70,7 +78,8 @@ bool cache_draft_begin(struct cache_ctx *ctx, const struct store_req *req, size_
     };
     struct item_shape shape = item_shape(&spec);
     *draft = (struct cache_draft){.length = req->value.len, .filled = arrived};
-    if ((drafted_bytes += draft->length) <= (size_t)settings.maxbytes / DRAFTED_SHARE)
+    drafted_bytes += draft->length;
+    if (value_drafts_excess() == 0)
         draft->item = evict_for_item(ctx, shape);
     if (!draft->item) {
         cache_draft_end(ctx, draft);

@@ -10,6 +10,7 @@
 #define HEAD_BYTES (8 * KB)
 #define TURN_BYTES_MAX (4 * MB)
 #define RUNS_PER_READ 64
+#define SEGMENT_BYTES_MAX (64 * KB)
 
 /* The buffer grows with the bytes that have arrived, not with the length that was declared. */
 static bool make_room(struct backlog *kept, const struct stream *stream, size_t awaited) {
@@ -68,19 +69,27 @@ static ssize_t receive_to_lent(struct inbox *inbox, struct stream *stream, char 
 
 /* Uploads */
 
+static size_t bytes_missing(const struct inbox *inbox, const struct session *session) {
+    size_t arrived = backlog_bytes(&inbox->kept).len + session->draft.filled;
+    return session->awaited - MIN(session->awaited, arrived);
+}
+
 static void begin_upload(struct inbox *inbox, const struct stream *stream,
                          struct session *session) {
-    size_t missing = inbox_missing(inbox, session);
+    size_t missing = bytes_missing(inbox, session);
     if (stream->tls || missing < session->awaited / 2 ||
         !(inbox->trusted || stream_unread(stream) >= missing) ||
         !session_draft(session, backlog_bytes(&inbox->kept)))
         return;
     inbox->kept.buf.len -= session->draft.filled;
+    inbox->value_at = inbox->kept.buf.len;
     inbox->upload_deadline_ms = clock_ms() + UPLOAD_MS;
 }
 
-static void revoke_upload(struct inbox *inbox, struct session *session) {
-    session_undraft(session, &inbox->kept.buf);
+static void revoke_upload(struct inbox *inbox, const struct stream *stream,
+                          struct session *session) {
+    session_undraft(session, &inbox->kept.buf, inbox->value_at);
+    inbox->awaits_acks |= stream->wake_at > 0;
     inbox->upload_deadline_ms = 0;
     inbox->trusted = false;
 }
@@ -91,7 +100,7 @@ static ssize_t receive_to_draft(struct inbox *inbox, struct stream *stream,
     struct cache_draft *draft = &session->draft;
     struct buf *kept = &inbox->kept.buf;
     size_t unfilled = draft->length - draft->filled;
-    size_t ending = inbox_missing(inbox, session) - unfilled;
+    size_t ending = bytes_missing(inbox, session) - unfilled;
     struct iovec runs[RUNS_PER_READ];
     size_t run_count = cache_draft_room(draft, runs, RUNS_PER_READ);
     if (run_count < RUNS_PER_READ && ending > 0)
@@ -109,21 +118,23 @@ OUT_OF_LINE static ssize_t receive_large(struct inbox *inbox, struct stream *str
     if (!inbox_is_uploading(inbox))
         begin_upload(inbox, stream, session);
     else if (clock_ms() >= inbox->upload_deadline_ms)
-        revoke_upload(inbox, session);
+        revoke_upload(inbox, stream, session);
     if (inbox->kept.buf.failed)
         return STREAM_FAILED;
     ssize_t count = inbox_is_uploading(inbox)
                         ? receive_to_draft(inbox, stream, session)
                         : receive_to_kept(&inbox->kept, stream, session->awaited);
-    size_t missing = inbox_missing(inbox, session);
+    size_t missing = bytes_missing(inbox, session);
     if (missing == 0) {
         inbox->upload_deadline_ms = 0;
         inbox->trusted = true;
     }
     inbox->expects_small = stream->tls != NULL;
-    /* Halving saves most wake-ups, and yet leaves little to copy when the last byte comes. */
-    bool far_to_go = inbox_is_uploading(inbox) && missing / 2 > STREAM_SEGMENT_MAX;
-    stream_wake_at(stream, far_to_go ? missing / 2 : 0);
+    /* Waiting for half of the rest saves most wake-ups, and yet leaves little to copy when the last
+     * byte comes. But a client that has less than a segment under way may be waiting for us. */
+    bool streaming = inbox_is_uploading(inbox) && !inbox->awaits_acks &&
+                     MIN((size_t)MAX(count, 0), missing / 2) > SEGMENT_BYTES_MAX;
+    stream_wake_at(stream, streaming ? missing / 2 : 0);
     return count;
 }
 

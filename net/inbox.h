@@ -2,8 +2,8 @@
  * only what is left over is kept.
  *
  * A large value may go straight to the cache instead, as an upload. That is a favour, shown if all
- * of it has arrived or the client has completed one before, and only for UPLOAD_MS. Then what has
- * come is moved here, so a client that stalls holds none of the cache's memory.
+ * of it has arrived or the client has completed one before. The first read after UPLOAD_MS revokes
+ * it and moves what has come here, so a client that stalls holds none of the cache's memory.
  *
  * Reads answer as those of stream.h do. Out of memory, they fail and set `kept.buf.failed`. */
 #pragma once
@@ -19,11 +19,16 @@
 struct inbox {
     struct backlog kept;
     struct str fresh; /* in the lent buffer, and then nothing is kept */
-    /* During an upload, what precedes the value is kept and the session's draft takes the value. */
+
+    /* During an upload the session's draft takes the value, and the rest of its request is kept. */
     uint64_t upload_deadline_ms; /* 0 if there is no upload */
-    bool trusted;                /* it has completed a large request, and not stalled since */
-    bool expects_small;          /* as the last request was; if not, a read takes only a head */
-    bool cut_short;              /* so the last read did, and another should follow at once */
+    size_t value_at;             /* where in `kept.buf` the value belongs */
+
+    /* What we have learnt of the client. */
+    bool trusted;       /* it has completed a large request, and not stalled since */
+    bool awaits_acks;   /* it has stalled while we were waiting for more than it had sent */
+    bool expects_small; /* as its last request was; if not, a read takes only a head */
+    bool cut_short;     /* the last read did that, and another should follow at once */
 };
 
 /* Reads what the session needs next. If that succeeds and no upload is under way, run the session
@@ -34,12 +39,6 @@ ssize_t inbox_receive(struct inbox *inbox, struct stream *stream, struct session
 /* If so, call inbox_receive() again within UPLOAD_MS, even if nothing arrives. */
 static inline bool inbox_is_uploading(const struct inbox *inbox) {
     return inbox->upload_deadline_ms != 0;
-}
-
-/* How much the request that has partly arrived is known to lack. */
-static inline size_t inbox_missing(const struct inbox *inbox, const struct session *session) {
-    size_t arrived = backlog_bytes(&inbox->kept).len + session->draft.filled;
-    return session->awaited - MIN(session->awaited, arrived);
 }
 
 /* Adds to what is kept, for a session that is not ready to run. */

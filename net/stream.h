@@ -6,9 +6,6 @@
 #include "base/stats.h"
 #include "net/listen.h"
 
-/* A sender may hold less than this back until what it has sent is acknowledged, but never more. */
-#define STREAM_SEGMENT_MAX (64 * KB)
-
 struct tls;
 
 struct stream {

@@ -3,11 +3,11 @@ import random
 
 import pytest
 
-from harness import KB, MB, Op, packet, store_request, wait_until
-from test_connections import assert_others_are_served, greeting, send_and_wait_until_read
+from harness import MB, Op, packet, store_request, wait_until
+from test_connections import (assert_others_are_served, greeting, is_acknowledged,
+                              send_and_wait_until_read)
 
 VALUE = random.Random(0).randbytes(700_000)
-HEAD = 4 * KB
 
 
 def trusted_client(daemon, protocol="text"):
@@ -20,10 +20,9 @@ def trusted_client(daemon, protocol="text"):
     return client
 
 
-def send_in_parts(daemon, client, request, *cuts):
-    for start, end in zip((0, *cuts), cuts):
-        send_and_wait_until_read(daemon, client, request[start:end])
-    client.send(request[cuts[-1]:])
+def chunks_in_use(daemon):
+    return sum(count for name, count in daemon.stats("slabs").items()
+               if name.endswith(":used_chunks"))
 
 
 @pytest.mark.parametrize("memory", [8, 64, 1024])
@@ -36,11 +35,15 @@ def test_values_of_many_sizes_arrive_whole_in_a_pipeline(start, memory):
         assert client.get_many(values) == values
 
 
-@pytest.mark.parametrize("cut", [HEAD + 1, 300_000, -70_000, -3, -2, -1])
-def test_upload_may_pause_anywhere(daemon, cut):
-    client = trusted_client(daemon)
-    request = store_request("k", VALUE, flags=5)
-    send_in_parts(daemon, client, request + b"mn\r\n", HEAD, cut % len(request))
+@pytest.mark.parametrize("stalls", [False, True])
+@pytest.mark.parametrize("cut", [100, 9000, 300_000, -70_000, -3, -2, -1])
+def test_upload_may_pause_anywhere(daemon, cut, stalls):
+    client, request = trusted_client(daemon), store_request("k", VALUE, flags=5)
+    before = chunks_in_use(daemon)
+    send_and_wait_until_read(daemon, client, request[:cut])
+    if stalls:
+        wait_until(lambda: chunks_in_use(daemon) == before, "the draft to be freed")
+    client.send(request[cut:] + b"mn\r\n")
     assert [client.line(), client.line()] == [b"STORED", b"MN"]
     assert client.ask("mg k f s") == b"HD f5 s700000"
     assert client.get("k") == VALUE
@@ -81,11 +84,6 @@ def test_binary_upload(daemon, client):
     assert [uploader.reply()[:3] for _ in range(2)] == [(Op.SET, 0, 42)] * 2
     assert client.ask("mg k f") == b"HD f9"
     assert client.get("k") == VALUE
-
-
-def chunks_in_use(daemon):
-    return sum(count for name, count in daemon.stats("slabs").items()
-               if name.endswith(":used_chunks"))
 
 
 def test_stalled_upload_gives_the_cache_its_memory_back(daemon):
@@ -131,3 +129,46 @@ def test_uploads_under_way_take_at_most_a_sixteenth_of_the_cache(start):
     assert daemon.stats()["bytes"] >= before - 3 * MB
     assert greeting(client) == b"MN"
     assert_others_are_served(daemon)
+
+
+def test_watcher_has_no_upload(daemon, client):
+    watcher = trusted_client(daemon)
+    assert watcher.ask("watch mutations\r\nset k 0 0 70000") == b"OK"
+    send_and_wait_until_read(daemon, watcher, VALUE[:70_000] + b"\r\n")
+    assert client.set("other", "v") == b"STORED"
+    assert b"key=other" in watcher.line()
+    assert client.get("k") is None
+
+
+def test_lower_limit_makes_room_for_uploads_under_way(start):
+    daemon = start("-m", 1024, "-t", 1)
+    uploaders, client = [trusted_client(daemon) for _ in range(30)], daemon.connect()
+    client.set_many((number, "v") for number in range(1000))
+    for uploader in uploaders:
+        uploader.send(store_request("k", VALUE)[:20_000])
+    assert greeting(client) == b"MN"
+    assert client.ask("cache_memlimit 8") == b"OK"
+    assert client.set("k", VALUE) == b"STORED"
+    assert len(client.get_many(range(1000))) == 1000
+    wait_until(lambda: client.stats("slabs")["total_malloced"] <= 8 * MB, "the limit to hold")
+
+
+def test_without_evictions_an_upload_takes_no_memory_early(start):
+    daemon = start("-M")
+    uploader = trusted_client(daemon)
+    before = daemon.stats("slabs")["total_malloced"]
+    send_and_wait_until_read(daemon, uploader, store_request("k", VALUE)[:20_000])
+    assert daemon.stats("slabs")["total_malloced"] == before
+
+
+@pytest.mark.parametrize("sent", [100, 8192, 20_000])
+def test_start_of_an_upload_is_acknowledged_at_once(start, sent):
+    """A client with a small send buffer can send no more until then."""
+    daemon = start("-t", 1)
+    observer = daemon.connect()
+    for _ in range(5):
+        client = trusted_client(daemon)
+        for _ in range(20):  # A steady exchange makes the kernel delay its acknowledgements.
+            assert client.set("first", VALUE[:100_000]) == b"STORED"
+        client.send(store_request("k", VALUE)[:sent])
+        assert is_acknowledged(client.sock, observer)
