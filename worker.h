@@ -9,7 +9,7 @@
 #include "net/inbox.h"
 
 #define PARKED_MAX 16
-#define PARKED_BYTES_MAX 512
+#define PARKED_BYTES_MAX (2 * KB)
 
 /* Connections that have read a short request, and wait for the other ready ones to read theirs. */
 struct parking {

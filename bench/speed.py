@@ -31,15 +31,17 @@ def millions(readings: Readings) -> float:
 
 @dataclass(frozen=True)
 class Floor:
-    """A comparison with bench/floor, for single text gets."""
+    """A comparison with bench/floor, for text gets."""
 
-    target: Target
-    value_size: int
+    target: Target | None = None
+    value_size: int = 32
     megabytes: int = 0
+    keys_per_get: int = 1
 
     def start(self, lab: Lab) -> Server:
-        framing = f"VALUE {'k' * KEY_SIZE} 0 {self.value_size}\r\n\r\nEND\r\n"
-        options = f"--reply-size {len(framing) + self.value_size} --memory {self.megabytes}"
+        hit = len(f"VALUE {'k' * KEY_SIZE} 0 {self.value_size}\r\n\r\n") + self.value_size
+        reply_size = self.keys_per_get * hit + len("END\r\n")
+        options = f"--reply-size {reply_size} --memory {self.megabytes}"
         return Server([lab.program("floor"), "--port", "{port}", *options.split()], lab.server_cpu)
 
 
@@ -173,14 +175,15 @@ def pipelined(operation: str, dataset: Dataset = SMALL) -> Throughput:
 
 # Neighbours with the same dataset share one fill.
 WORKLOADS: dict[str, Workload] = {
-    "get-100": Throughput("get of 100 keys", GET_100, times(6)),
-    "get-10": Throughput("get of 10 keys", "--multi 10 --depth 1", times(2.3)),
-    "gets": Throughput("gets, 32 in a pipeline", "", times(6)),
+    "get-100": Throughput("get of 100 keys", GET_100, times(6), floor=Floor(keys_per_get=100)),
+    "get-10": Throughput("get of 10 keys", "--multi 10 --depth 1", times(2.3),
+                         floor=Floor(keys_per_get=10)),
+    "gets": Throughput("gets, 32 in a pipeline", "", times(6), floor=Floor()),
     "sets": Throughput("sets, 32 in a pipeline", "--op set", times(6)),
     "meta": Throughput("meta, 9 gets to 1 set", "--protocol meta --set-percent 10", times(5)),
     "binary": Throughput("binary, 9 gets to 1 set", "--protocol binary --set-percent 10", times(5)),
     "single": Throughput("one request at a time", ONE_AT_A_TIME, times(1.15),
-                         floor=Floor(times(0.85), value_size=32)),
+                         floor=Floor(times(0.85))),
     "connect": Throughput("connect, get, close", "--depth 1 --reconnect", AHEAD),
     "redis-gets": Throughput("gets, 32 in a pipeline", "", times(3), peer=REDIS),
     "redis-sets": Throughput("sets, 32 in a pipeline", "--op set", times(3), peer=REDIS),
