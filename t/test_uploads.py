@@ -100,11 +100,13 @@ def test_stalled_upload_gives_the_cache_its_memory_back(daemon):
 
 
 def test_upload_that_is_cut_off_leaves_nothing(daemon, client):
+    trusted_client(daemon)
+    before, connections = chunks_in_use(daemon), client.stats()["curr_connections"]
     for _ in range(50):
         with trusted_client(daemon) as uploader:
-            before = chunks_in_use(daemon)
             uploader.send(store_request("k", VALUE)[:400_000])
-        wait_until(lambda: chunks_in_use(daemon) == before, "the draft to be freed")
+    wait_until(lambda: client.stats()["curr_connections"] <= connections, "all to have gone")
+    wait_until(lambda: chunks_in_use(daemon) == before, "the drafts to be freed")
     assert client.get("k") is None
 
 
