@@ -46,33 +46,52 @@ ALWAYS_INLINE struct bucket *bucket_below(const struct stripe *stripe, struct bu
     return bucket < table.buckets + height ? bucket : bucket - height;
 }
 
-/* Looks for `wanted` if that is given, and for `key` if not. */
-ALWAYS_INLINE struct item *probe(const struct stripe *stripe, uint64_t hash, struct str key,
-                                 const struct item *wanted, struct slot *slot) {
-    struct bucket *home = assoc_home(stripe, hash);
-    struct bucket *bucket = home;
-    for (uint32_t distance = 0;; distance++) {
-        FOR_EACH_SLOT (index, bucket_match(bucket, assoc_tag(hash))) {
-            struct item *item = bucket_item(bucket, index);
-            if (wanted ? item == wanted : str_eq(item_key(item), key)) {
-                *slot = (struct slot){bucket, index};
-                return item;
-            }
-        }
-        if (distance == strays_reach(home->strays[hash_lane(hash)]) ||
-            (bucket = bucket_below(stripe, bucket)) == home)
-            return NULL;
+/* These look for `wanted` if that is given, and for `key` if not. */
+
+ALWAYS_INLINE struct slot search_bucket(struct bucket *bucket, uint64_t hash, struct str key,
+                                        const struct item *wanted) {
+    FOR_EACH_SLOT (index, bucket_match(bucket, assoc_tag(hash))) {
+        const struct item *item = bucket_item(bucket, index);
+        if (wanted ? item == wanted : str_eq(item_key(item), key))
+            return (struct slot){bucket, index};
     }
+    return (struct slot){0};
+}
+
+OUT_OF_LINE static struct slot search_strays(const struct stripe *stripe, uint64_t hash,
+                                             struct str key, const struct item *wanted) {
+    struct bucket *bucket = assoc_home(stripe, hash);
+    struct slot slot = {0};
+    uint32_t rows = MIN(strays_reach(bucket->strays[hash_lane(hash)]), assoc_rows_of(stripe) - 1);
+    while (rows-- > 0 && !slot.bucket) {
+        bucket = bucket_below(stripe, bucket);
+        slot = search_bucket(bucket, hash, key, wanted);
+    }
+    return slot;
+}
+
+ALWAYS_INLINE struct slot search(const struct stripe *stripe, uint64_t hash, struct str key,
+                                 const struct item *wanted) {
+    struct bucket *home = assoc_home(stripe, hash);
+    struct slot slot = search_bucket(home, hash, key, wanted);
+    if (slot.bucket || home->strays[hash_lane(hash)].count == 0)
+        return slot;
+    return search_strays(stripe, hash, key, wanted);
 }
 
 struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
                         struct slot *slot) {
-    return probe(stripe, hash, key, NULL, slot);
+    struct slot found = search(stripe, hash, key, NULL);
+    if (!found.bucket)
+        return NULL;
+    *slot = found;
+    return bucket_item(found.bucket, found.index);
 }
 
 bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,
                      struct slot *slot) {
-    return probe(stripe, hash, STR(""), item, slot) != NULL;
+    *slot = search(stripe, hash, STR(""), item);
+    return slot->bucket != NULL;
 }
 
 struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash) {

@@ -72,6 +72,7 @@ void cache_prefetch(const struct cache_key *const *keys, size_t count);
 
 struct cache_item {
     struct str key;
+    struct str start; /* of the value; all of it unless it is large */
     uint64_t cas;
     uint64_t expires; /* for cache_ttl() and cache_expiry_date() */
     uint32_t flags;

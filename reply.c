@@ -6,7 +6,7 @@ static struct iovec run_of_new_bytes(struct reply *reply) {
     return run;
 }
 
-OUT_OF_LINE static bool pin_value(struct reply *reply, const struct cache_item *item) {
+static bool pin_value(struct reply *reply, const struct cache_item *item) {
     /* One run is for the bytes before the value, and one is kept for those after it. */
     if (reply->pin_count == REPLY_PINS_MAX || reply->run_count + 2 >= REPLY_RUNS_MAX)
         return false;
@@ -21,14 +21,21 @@ OUT_OF_LINE static bool pin_value(struct reply *reply, const struct cache_item *
     return true;
 }
 
-void reply_value(struct reply *reply, const struct cache_item *item) {
-    if (unlikely(item->length >= CACHE_PIN_MIN) && pin_value(reply, item))
+OUT_OF_LINE static void put_large_value(struct reply *reply, const struct cache_item *item) {
+    if (item->length >= CACHE_PIN_MIN && pin_value(reply, item))
         return;
     char *room = buf_reserve(&reply->bytes, item->length);
     if (room) {
         cache_value_copy(item, room);
         reply->bytes.len += item->length;
     }
+}
+
+void reply_value(struct reply *reply, const struct cache_item *item) {
+    if (likely(item->start.len == item->length))
+        buf_put(&reply->bytes, item->start);
+    else
+        put_large_value(reply, item);
 }
 
 size_t reply_gather(struct reply *reply) {

@@ -86,6 +86,7 @@ ALWAYS_INLINE void describe_item(const struct cache_ctx *ctx, const struct item 
     size_t size = item_size(item);
     *out = (struct cache_item){
         .key = item_key(item),
+        .start = item_value(item).run,
         .cas = meta_cas(&meta),
         .expires = meta.expires,
         .flags = meta.flags,
