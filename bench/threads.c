@@ -28,6 +28,7 @@ static const struct scenario {
 
 struct runner {
     pthread_t thread;
+    unsigned number;
     const struct scenario *scenario;
     struct cache_ctx *ctx;
     uint64_t random;
@@ -80,8 +81,21 @@ static void preload(const struct scenario *scenario) {
     buf_free(&runner.names);
 }
 
+/* Or the system may start two threads on one core, and take its time to part them. */
+static void move_to_core(unsigned number) {
+    cpu_set_t cores;
+    CHECK(sched_getaffinity(0, sizeof cores, &cores) == 0);
+    number %= (unsigned)CPU_COUNT(&cores);
+    for (unsigned core = 0, seen = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &cores) && seen++ != number)
+            CPU_CLR(core, &cores);
+    }
+    CHECK(sched_setaffinity(0, sizeof cores, &cores) == 0);
+}
+
 static void *run(void *context) {
     struct runner *runner = context;
+    move_to_core(runner->number);
     uint32_t ids[CACHE_BATCH];
     uint64_t operations = 0;
     uint64_t start = clock_ms();
@@ -98,8 +112,10 @@ static void *run(void *context) {
 static double measure(const struct scenario *scenario, unsigned threads) {
     struct runner runners[THREADS_MAX];
     for (unsigned i = 0; i < threads; i++) {
-        runners[i] = (struct runner){
-            .scenario = scenario, .ctx = cache_context(i), .random = threads * THREADS_MAX + i};
+        runners[i] = (struct runner){.number = i,
+                                     .scenario = scenario,
+                                     .ctx = cache_context(i),
+                                     .random = threads * THREADS_MAX + i};
         CHECK(pthread_create(&runners[i].thread, NULL, run, &runners[i]) == 0);
     }
     double rate = 0;
