@@ -281,7 +281,7 @@ OUT_OF_LINE void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
     void *chunk = cache->counts[cls] > 0 ? cache->chunks[cls][--cache->counts[cls]] : NULL;
     /* It has been free for long enough to have left the processor's cache. */
     if (cache->counts[cls] > 0)
-        prefetch_bytes(cache->chunks[cls][cache->counts[cls] - 1], slabs.chunk_size[cls]);
+        prefetch_bytes(cache->chunks[cls][cache->counts[cls] - 1], slabs.chunk_size[cls], TO_WRITE);
     lock_release(&cache->lock);
     return chunk;
 }

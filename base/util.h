@@ -26,22 +26,6 @@
  * checked again under the lock before anything relies on it. */
 #define UNLOCKED_HINT __attribute__((no_sanitize("thread")))
 
-/* With no branch on `size`, which is often unpredictable: the last line is asked for repeatedly. */
-ALWAYS_INLINE void prefetch_at_most(const char *start, size_t size, size_t most) {
-#pragma GCC unroll 17
-    for (size_t offset = 0; offset <= most; offset += CACHE_LINE)
-        __builtin_prefetch(start + MIN(offset, size - 1));
-}
-
-/* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over in a longer
- * run. */
-ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size) {
-    if (size <= 2 * CACHE_LINE)
-        prefetch_at_most(start, size, 2 * CACHE_LINE);
-    else
-        prefetch_at_most(start, size, KB);
-}
-
 /* Also takes the line from other cores, which gcc's builtin does only for chosen x86 processors. */
 ALWAYS_INLINE void prefetch_to_write(const void *address) {
 #if defined(__x86_64__)
@@ -49,6 +33,29 @@ ALWAYS_INLINE void prefetch_to_write(const void *address) {
 #else
     __builtin_prefetch(address, 1);
 #endif
+}
+
+enum intent { TO_READ, TO_WRITE };
+
+/* With no branch on `size`, which is often unpredictable: the last line is asked for repeatedly. */
+ALWAYS_INLINE void prefetch_at_most(const char *start, size_t size, size_t most,
+                                    enum intent intent) {
+#pragma GCC unroll 17
+    for (size_t offset = 0; offset <= most; offset += CACHE_LINE) {
+        if (intent == TO_WRITE)
+            prefetch_to_write(start + MIN(offset, size - 1));
+        else
+            __builtin_prefetch(start + MIN(offset, size - 1));
+    }
+}
+
+/* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over in a longer
+ * run. */
+ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size, enum intent intent) {
+    if (size <= 2 * CACHE_LINE)
+        prefetch_at_most(start, size, 2 * CACHE_LINE, intent);
+    else
+        prefetch_at_most(start, size, KB, intent);
 }
 
 /* For an atomic whose value orders nothing else. */

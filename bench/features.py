@@ -70,13 +70,16 @@ def sampling(lab: Lab) -> Iterator[Figure]:
 
 
 def threads(lab: Lab) -> Iterator[Figure]:
-    output = run(["taskset", "-c", ",".join(map(str, lab.all_cpus)), lab.program("threads")])
-    lines = [line.split() for line in output.decode().splitlines() if line.strip()]
-    if not lines:
-        raise Failure("bench/threads printed nothing")
-    for name, one, two in lines:
-        yield Figure(f"{name} on two threads, in process", "M ops/s", float(two) / 1e6,
-                     float(one) / 1e6, THREAD_TARGETS.get(name), "one thread")
+    def measure(program: str) -> Readings:
+        output = run(["taskset", "-c", ",".join(map(str, lab.all_cpus)), program])
+        return {f"{name} {count}": float(rate) / 1e6
+                for name, *rates in map(str.split, output.decode().splitlines())
+                for count, rate in enumerate(rates, 1)}
+
+    [rates] = lab.medians([lab.program("threads")], measure)
+    for name in dict.fromkeys(key.split()[0] for key in rates):
+        yield Figure(f"{name} on two threads, in process", "M ops/s", rates[f"{name} 2"],
+                     rates[f"{name} 1"], THREAD_TARGETS.get(name), "one thread")
 
 
 WORKLOADS: dict[str, Workload] = {

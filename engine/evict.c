@@ -46,10 +46,12 @@ static struct bucket *next_buckets(struct sweep *sweep, size_t size, size_t *cou
 
 ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
     const struct item *item = bucket_item(slot.bucket, slot.index);
-    prefetch_bytes(item, standing_size_bound(*slot_standing(slot))); /* all: it will be reused */
+    prefetch_bytes(item, standing_size_bound(*slot_standing(slot)), TO_WRITE); /* to be reused */
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
+    if (slot.bucket >= table.buckets + table.pitch) /* its likeliest home, if it has strayed */
+        prefetch_to_write(slot.bucket - table.pitch);
     sweep->victims[sweep->victim_count++] =
         (struct victim){stripe, slot, item, *slot_standing(slot)};
 }

@@ -5,7 +5,7 @@
 /* In a full table some keys stray a few rows from home. Prefetching follows them this far. */
 #define ROWS_FOLLOWED 8
 /* A new key whose home is full will look at about this many more for room. */
-#define ROWS_FOR_ROOM 2
+#define ROWS_FOR_ROOM 4
 
 struct search {
     const struct bucket *home;
@@ -17,7 +17,8 @@ struct search {
 ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
     slot_set matches = bucket_match(bucket, assoc_tag(hash));
     FOR_EACH_SLOT (index, matches)
-        prefetch_bytes(bucket_item(bucket, index), standing_size_bound(bucket->standing[index]));
+        prefetch_bytes(bucket_item(bucket, index), standing_size_bound(bucket->standing[index]),
+                       TO_READ);
     return matches != 0;
 }
 
@@ -38,9 +39,11 @@ UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t co
         uint64_t hash = searches[i].hash;
         if (prefetch_items(home, hash))
             continue;
+        /* A key that is absent is about to be stored, as a rule. */
+        prefetch_to_write(home);
         uint32_t rows = MIN(strays_reach(home->strays[hash_lane(hash)]), ROWS_FOLLOWED);
         for (uint32_t row = MAX(rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
-            __builtin_prefetch(home + row * table.pitch);
+            prefetch_to_write(home + row * table.pitch);
         searches[left] = (struct search){home, hash, rows};
         left += rows > 0;
     }
