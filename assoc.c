@@ -39,13 +39,6 @@ struct stripe *assoc_stripe_of(const struct bucket *bucket) {
     return &stripes.all[(size_t)(bucket - table.buckets) % table.pitch];
 }
 
-/* The first row follows the last. */
-ALWAYS_INLINE struct bucket *bucket_below(const struct stripe *stripe, struct bucket *bucket) {
-    size_t height = assoc_rows_of(stripe) * table.pitch;
-    bucket += table.pitch;
-    return bucket < table.buckets + height ? bucket : bucket - height;
-}
-
 /* These look for `wanted` if that is given, and for `key` if not. */
 
 ALWAYS_INLINE struct slot search_bucket(struct bucket *bucket, uint64_t hash, struct str key,
@@ -64,7 +57,7 @@ OUT_OF_LINE static struct slot search_strays(const struct stripe *stripe, uint64
     struct slot slot = {0};
     uint32_t rows = MIN(strays_reach(bucket->strays[hash_lane(hash)]), assoc_rows_of(stripe) - 1);
     while (rows-- > 0 && !slot.bucket) {
-        bucket = bucket_below(stripe, bucket);
+        bucket = assoc_below(stripe, bucket);
         slot = search_bucket(bucket, hash, key, wanted);
     }
     return slot;
@@ -119,7 +112,7 @@ struct slot assoc_find_room(const struct stripe *stripe, uint64_t hash) {
     struct bucket *home = assoc_home(stripe, hash);
     for (struct bucket *bucket = home;;) {
         struct slot room = room_in(bucket, hash);
-        if (room.bucket || (bucket = bucket_below(stripe, bucket)) == home)
+        if (room.bucket || (bucket = assoc_below(stripe, bucket)) == home)
             return room;
     }
 }
@@ -128,7 +121,7 @@ static void add_stray(const struct stripe *stripe, uint64_t hash, const struct b
     struct bucket *bucket = assoc_home(stripe, hash);
     struct strays *strays = &bucket->strays[hash_lane(hash)];
     strays->count += strays->count != STRAYS_STUCK;
-    for (uint32_t distance = 0; bucket != holder; bucket = bucket_below(stripe, bucket))
+    for (uint32_t distance = 0; bucket != holder; bucket = assoc_below(stripe, bucket))
         strays->reach += strays_reach(*strays) < ++distance;
 }
 

@@ -98,16 +98,19 @@ ALWAYS_INLINE uint32_t assoc_row(const struct stripe *stripe, uint32_t position)
     return (uint32_t)((uint64_t)position * assoc_rows_of(stripe) >> 32);
 }
 
-ALWAYS_INLINE uint32_t assoc_next_row(const struct stripe *stripe, uint32_t row) {
-    return row + 1 == assoc_rows_of(stripe) ? 0 : row + 1;
-}
-
 ALWAYS_INLINE struct bucket *assoc_bucket(const struct stripe *stripe, uint32_t row) {
     return &table.buckets[row * table.pitch + (size_t)(stripe - stripes.all)];
 }
 
 ALWAYS_INLINE struct bucket *assoc_home(const struct stripe *stripe, uint64_t hash) {
     return assoc_bucket(stripe, assoc_row(stripe, hash_position(hash)));
+}
+
+/* The next bucket of the stripe's column. The first row follows the last. */
+ALWAYS_INLINE struct bucket *assoc_below(const struct stripe *stripe, struct bucket *bucket) {
+    size_t height = assoc_rows_of(stripe) * table.pitch;
+    bucket += table.pitch;
+    return bucket < table.buckets + height ? bucket : bucket - height;
 }
 
 /* Needs no lock. */

@@ -169,11 +169,11 @@ static void binary_get(struct session *session, struct request *request) {
         put_failure(session, request, status_for[status]);
 }
 
-static void prepare_store(struct request *request, struct str value) {
+static void prepare_store(struct request *request) {
     const struct opcode *opcode = request->command;
     request->store = (struct store_req){
         .key = &request->key,
-        .value = value,
+        .value = request->store.value,
         .mode = opcode->mode,
         .flags = opcode->extras_length > 0 ? extras_u32(request, 0) : 0,
         .exptime = opcode->extras_length > 0 ? extras_u32(request, 4) : 0,
@@ -374,7 +374,7 @@ static bool decode(struct session *session, struct str *input, struct request *r
     request->key.name = (struct str){input->at + before_value - key_length, key_length};
     request->store.value = (struct str){input->at + before_value, size - before_value};
     if (opcode->run == binary_store) {
-        prepare_store(request, request->store.value);
+        prepare_store(request);
         if (!cache_fits(key_length, size - before_value, request->store.flags)) {
             session->decoder.skip = size;
             return true;

@@ -33,10 +33,10 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
 
     /* The keys' home rows, and on as far as they have strayed. */
     uint32_t rows_read = 0;
+    struct bucket *bucket = assoc_bucket(stripe, row);
     for (uint64_t last = home_rows - 1; rows_read <= MIN(last, assoc_rows_of(stripe) - 1);
-         rows_read++, row = assoc_next_row(stripe, row)) {
-        struct bucket *bucket = assoc_bucket(stripe, row);
-        prefetch_row(stripe, row + ROWS_AHEAD);
+         rows_read++, bucket = assoc_below(stripe, bucket)) {
+        prefetch_row(stripe, row + rows_read + ROWS_AHEAD);
         if (rows_read < home_rows)
             last = MAX(last, rows_read + farthest_reach(bucket));
         FOR_EACH_SLOT (index, bucket_items(bucket)) {
