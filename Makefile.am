@@ -30,15 +30,7 @@ libprotocol_a_SOURCES = \
 	proto_text.c proto_meta.c meta_flags.c meta_flags.h proto_bin.c
 
 libengine_a_SOURCES = \
-	cache.c cache.h items.c items.h assoc.c assoc.h slabs.c slabs.h hash.c hash.h \
-	engine/context.h engine/crawler.c engine/crawler.h engine/entry.c engine/entry.h \
-	engine/events.c engine/events.h engine/evict.c engine/evict.h engine/expiry.c engine/expiry.h \
-	engine/lifecycle.c engine/policy.c engine/policy.h engine/prefetch.c \
-	engine/rebalance.c engine/rebalance.h engine/restart_file.c engine/restart_file.h \
-	engine/restart_format.h engine/restart_load.c engine/restart_save.c \
-	engine/restart_stream.c engine/restart_stream.h engine/scan.c engine/scan.h \
-	engine/sizing.c engine/sizing.h engine/value.c engine/value.h \
-	engine/verify.c engine/walk.c engine/walk.h
+	cache.c cache.h items.c items.h assoc.c assoc.h slabs.c slabs.h hash.c hash.h
 
 libbase_a_SOURCES = \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
@@ -49,6 +41,7 @@ libbase_a_SOURCES = \
 	base/str.c base/str.h base/util.h
 
 include admin/local.mk
+include engine/local.mk
 include net/local.mk
 include service/local.mk
 include bench/local.mk

@@ -5,8 +5,8 @@
 #include "base/check.h"
 #include "base/region.h"
 
-/* A count of strays that reaches this stays there until its stripe is rebuilt. */
-#define STRAYS_STUCK 15
+/* An overflow count that reaches this stays there until its stripe is rebuilt. */
+#define OVERFLOW_STUCK 15
 #define PREFETCH_AHEAD 16
 #define WARM_BYTES_PER_STEP (16 * KB)
 
@@ -51,11 +51,12 @@ ALWAYS_INLINE struct slot search_bucket(struct bucket *bucket, uint64_t hash, st
     return (struct slot){0};
 }
 
-OUT_OF_LINE static struct slot search_strays(const struct stripe *stripe, uint64_t hash,
-                                             struct str key, const struct item *wanted) {
+OUT_OF_LINE static struct slot search_overflow(const struct stripe *stripe, uint64_t hash,
+                                               struct str key, const struct item *wanted) {
     struct bucket *bucket = assoc_home(stripe, hash);
     struct slot slot = {0};
-    uint32_t rows = MIN(strays_reach(bucket->strays[hash_lane(hash)]), assoc_rows_of(stripe) - 1);
+    uint32_t rows = MIN(overflow_reach(bucket->overflows[hash_overflow_index(hash)]),
+                        assoc_rows_of(stripe) - 1);
     while (rows-- > 0 && !slot.bucket) {
         bucket = assoc_below(stripe, bucket);
         slot = search_bucket(bucket, hash, key, wanted);
@@ -67,9 +68,9 @@ ALWAYS_INLINE struct slot search(const struct stripe *stripe, uint64_t hash, str
                                  const struct item *wanted) {
     struct bucket *home = assoc_home(stripe, hash);
     struct slot slot = search_bucket(home, hash, key, wanted);
-    if (slot.bucket || home->strays[hash_lane(hash)].count == 0)
+    if (slot.bucket || home->overflows[hash_overflow_index(hash)].count == 0)
         return slot;
-    return search_strays(stripe, hash, key, wanted);
+    return search_overflow(stripe, hash, key, wanted);
 }
 
 struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
@@ -117,12 +118,12 @@ struct slot assoc_find_room(const struct stripe *stripe, uint64_t hash) {
     }
 }
 
-static void add_stray(const struct stripe *stripe, uint64_t hash, const struct bucket *holder) {
+static void add_overflow(const struct stripe *stripe, uint64_t hash, const struct bucket *holder) {
     struct bucket *bucket = assoc_home(stripe, hash);
-    struct strays *strays = &bucket->strays[hash_lane(hash)];
-    strays->count += strays->count != STRAYS_STUCK;
+    struct overflow *overflow = &bucket->overflows[hash_overflow_index(hash)];
+    overflow->count += overflow->count != OVERFLOW_STUCK;
     for (uint32_t distance = 0; bucket != holder; bucket = assoc_below(stripe, bucket))
-        strays->reach += strays_reach(*strays) < ++distance;
+        overflow->reach += overflow_reach(*overflow) < ++distance;
 }
 
 void assoc_replace(struct slot slot, struct item *item) {
@@ -134,33 +135,33 @@ void assoc_replace(struct slot slot, struct item *item) {
 }
 
 void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
-                  uint16_t standing) {
+                  uint16_t history) {
     CHECK(room.bucket);
     if (room.bucket != assoc_home(stripe, hash))
-        add_stray(stripe, hash, room.bucket);
+        add_overflow(stripe, hash, room.bucket);
     room.bucket->tags[room.index] = assoc_tag(hash);
-    *slot_standing(room) = standing;
+    *slot_history(room) = history;
     assoc_replace(room, item);
 }
 
 /* A ghost lives in its home bucket or nowhere. */
-static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t standing) {
+static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t history) {
     struct slot room = room_in(assoc_home(stripe, hash), hash);
     if (room.bucket) {
         room.bucket->tags[room.index] = TAG_GHOST;
         room.bucket->ref_low[room.index] = hash_position(hash);
-        *slot_standing(room) = standing;
+        *slot_history(room) = history;
     }
 }
 
 void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost) {
     struct bucket *home = assoc_home(stripe, hash);
-    struct strays *strays = &home->strays[hash_lane(hash)];
-    if (slot.bucket != home && strays->count != STRAYS_STUCK && --strays->count == 0)
-        strays->reach = 0;
+    struct overflow *overflow = &home->overflows[hash_overflow_index(hash)];
+    if (slot.bucket != home && overflow->count != OVERFLOW_STUCK && --overflow->count == 0)
+        overflow->reach = 0;
     slot.bucket->tags[slot.index] = TAG_EMPTY;
     if (leave_ghost)
-        add_ghost(stripe, hash, *slot_standing(slot));
+        add_ghost(stripe, hash, *slot_history(slot));
 }
 
 uint32_t assoc_rows(void) {
@@ -198,7 +199,7 @@ bool assoc_warm_step(void) {
 /* What a slot held, while its stripe is rebuilt. */
 struct occupant {
     struct item *item; /* NULL for a ghost */
-    uint16_t standing;
+    uint16_t history;
     uint32_t position; /* a ghost's */
 };
 
@@ -211,10 +212,10 @@ static void list_occupants(const struct stripe *stripe, struct occupant *occupan
             assoc_bucket(stripe, MIN(row + PREFETCH_AHEAD, assoc_rows_of(stripe) - 1)));
         FOR_EACH_SLOT (index, bucket_items(bucket))
             occupants[(*items)++] =
-                (struct occupant){bucket_item(bucket, index), bucket->standing[index], 0};
+                (struct occupant){bucket_item(bucket, index), bucket->history[index], 0};
         FOR_EACH_SLOT (index, bucket_match(bucket, TAG_GHOST))
             occupants[--*first_ghost] =
-                (struct occupant){NULL, bucket->standing[index], bucket->ref_low[index]};
+                (struct occupant){NULL, bucket->history[index], bucket->ref_low[index]};
     }
 }
 
@@ -236,10 +237,10 @@ bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
         item_prefetch_key(occupants[MIN(i + PREFETCH_AHEAD, items - 1)].item);
         uint64_t hash = hash_key(item_key(occupants[i].item));
         assoc_insert(stripe, hash, assoc_find_room(stripe, hash), occupants[i].item,
-                     occupants[i].standing);
+                     occupants[i].history);
     }
     for (size_t i = first_ghost; i < slots; i++)
-        add_ghost(stripe, (uint64_t)occupants[i].position << 32, occupants[i].standing);
+        add_ghost(stripe, (uint64_t)occupants[i].position << 32, occupants[i].history);
     free(occupants);
     return true;
 }

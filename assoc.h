@@ -1,11 +1,11 @@
 /* assoc.h: the hash table.
  *
  * Buckets form a grid with a column for each stripe. A key's hash picks its column and its home
- * row; if that bucket is full, the key strays to the next row with room. So a stripe's lock covers
- * everything that a lookup reads, a column can be rebuilt with more rows or fewer by itself, and
- * the table stays one dense array that grows and shrinks at its end.
+ * row; if that bucket is full, the key overflows to the next row with room. So a stripe's lock
+ * covers everything that a lookup reads, a column can be rebuilt with more rows or fewer by itself,
+ * and the table stays one dense array that grows and shrinks at its end.
  *
- * A slot that holds no item may hold a ghost: the fingerprint and standing of an evicted key.
+ * A slot that holds no item may hold a ghost: the fingerprint and history of an evicted key.
  *
  * Locks: the caller holds the stripe, unless a function says otherwise. */
 #pragma once
@@ -16,18 +16,20 @@
 
 enum { TAG_EMPTY, TAG_GHOST, TAG_FIRST_ITEM };
 
-/* The keys of one lane that have this bucket as their home, but found it full. */
-struct strays {
+/* Counts keys that have this bucket as their home but found it full, and so lie further down. Each
+ * bucket has four such counts, and a key's hash picks one. A lookup that sees a count of 0 stops.
+ */
+struct overflow {
     uint8_t count : 4;
-    uint8_t reach : 4; /* for strays_reach(); it falls only when the last of them has gone */
+    uint8_t reach : 4; /* for overflow_reach(); it falls only when the last of them has gone */
 };
 
 struct bucket {
     uint8_t tags[BUCKET_SLOTS];
-    struct strays strays[HASH_LANES];
-    uint32_t ref_high;               /* four bits for each slot */
-    uint16_t standing[BUCKET_SLOTS]; /* the eviction policy's; see engine/policy.h */
-    uint32_t ref_low[BUCKET_SLOTS];  /* a ghost's fingerprint, for a ghost */
+    struct overflow overflows[HASH_OVERFLOWS];
+    uint32_t ref_high;              /* four bits for each slot */
+    uint16_t history[BUCKET_SLOTS]; /* the eviction policy's; see engine/policy.h */
+    uint32_t ref_low[BUCKET_SLOTS]; /* a ghost's fingerprint, for a ghost */
 };
 
 _Static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup should cost one cache miss");
@@ -62,14 +64,14 @@ ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned ind
 }
 
 /* None of them lies more than this many rows from home. */
-ALWAYS_INLINE uint32_t strays_reach(struct strays strays) {
+ALWAYS_INLINE uint32_t overflow_reach(struct overflow overflow) {
     static const uint32_t rows[] = {0,  1,  2,  3,  4,  5,   6,    8,
                                     11, 16, 24, 40, 80, 256, 2048, UINT32_MAX};
-    return rows[strays.reach];
+    return rows[overflow.reach];
 }
 
-ALWAYS_INLINE uint16_t *slot_standing(struct slot slot) {
-    return &slot.bucket->standing[slot.index];
+ALWAYS_INLINE uint16_t *slot_history(struct slot slot) {
+    return &slot.bucket->history[slot.index];
 }
 
 /* Rows are one bucket longer than the stripes need, or all of a column would
@@ -128,7 +130,7 @@ struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash);
 /* Where a new key would go; none if the stripe is full. */
 struct slot assoc_find_room(const struct stripe *stripe, uint64_t hash);
 void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
-                  uint16_t standing);
+                  uint16_t history);
 
 void assoc_replace(struct slot slot, struct item *item);
 void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost);

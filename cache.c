@@ -6,8 +6,8 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "engine/entry.h"
 #include "engine/events.h"
+#include "engine/operation.h"
 
 _Static_assert(CACHE_KEY_MAX <= UINT8_MAX, "an item's header has one byte for the key's length");
 
@@ -74,7 +74,7 @@ static enum cache_status write_item(struct entry *entry, const struct item_spec 
 
 static void close_after_change(struct entry *entry) {
     ANNOUNCE(entry, EVENT_CHANGE);
-    entry_close(entry);
+    operation_close(entry);
 }
 
 /* Get, and touch */
@@ -143,12 +143,12 @@ HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req
     struct entry entry;
     struct cache_hit hit;
     enum cache_status status;
-    entry_open(&entry, ctx, req->key);
+    operation_open(&entry, ctx, req->key);
     if (!req->peek)
         entry_note_demand(&entry);
     do
         status = decide_get(&entry, req, &hit);
-    while (entry_retry(&entry));
+    while (operation_retry(&entry));
 
     if (entry.item) {
         describe_item(ctx, entry.item, &hit.item);
@@ -159,7 +159,7 @@ HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req
         count_get(&entry, req, &hit);
     if (req->touch || (req->create && entry.lookup != LOOKUP_FOUND))
         ANNOUNCE(&entry, EVENT_CHANGE);
-    entry_close(&entry);
+    operation_close(&entry);
     return status;
 }
 
@@ -250,10 +250,10 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     struct entry entry;
     enum cache_status status;
     uint64_t expires = expiry_from(ctx, req->exptime);
-    entry_open(&entry, ctx, req->key);
+    operation_open(&entry, ctx, req->key);
     do
         status = decide_store(&entry, req, expires, result);
-    while (entry_retry(&entry));
+    while (operation_retry(&entry));
 
     if (unlikely(req->draft) && req->draft->item == entry.item)
         req->draft->item = NULL;
@@ -337,11 +337,11 @@ HOT_PATH enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith
                                        struct cache_result *result) {
     struct entry entry;
     enum cache_status status;
-    entry_open(&entry, ctx, req->key);
+    operation_open(&entry, ctx, req->key);
     entry_note_demand(&entry);
     do
         status = decide_arith(&entry, req, result);
-    while (entry_retry(&entry));
+    while (operation_retry(&entry));
     count_arith(&entry, req, status);
     close_after_change(&entry);
     return status;
@@ -381,10 +381,10 @@ static enum cache_status decide_delete(struct entry *entry, const struct delete_
 HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req) {
     struct entry entry;
     enum cache_status status;
-    entry_open(&entry, ctx, req->key);
+    operation_open(&entry, ctx, req->key);
     do
         status = decide_delete(&entry, req);
-    while (entry_retry(&entry));
+    while (operation_retry(&entry));
 
     if (!req->invalidate)
         ANNOUNCE(&entry, EVENT_DELETE, .status = status, .delete = req);

@@ -2,14 +2,14 @@
  *
  *   bits 63..32  position: the bucket within the stripe, and a ghost's fingerprint
  *        31..24  tag
- *        23..22  lane: which of its home bucket's records of strays
+ *        23..22  which of its home bucket's overflow counts it belongs to
  *        21..0   stripe */
 #pragma once
 
 #include "base/str.h"
 
 #define HASH_STRIPE_BITS 22
-#define HASH_LANES 4
+#define HASH_OVERFLOWS 4
 
 void hash_init(void);
 uint64_t hash_key(struct str key);
@@ -22,6 +22,6 @@ static inline uint8_t hash_tag(uint64_t hash) {
     return (uint8_t)(hash >> 24);
 }
 
-static inline unsigned hash_lane(uint64_t hash) {
-    return (hash >> HASH_STRIPE_BITS) % HASH_LANES;
+static inline unsigned hash_overflow_index(uint64_t hash) {
+    return (hash >> HASH_STRIPE_BITS) % HASH_OVERFLOWS;
 }

@@ -77,10 +77,7 @@ bool meta_needs_base64(const struct request *request, const struct cache_item *i
     if (!item || !item->stored)
         return came_so;
     /* The binary protocol stores keys that would break a line. */
-    bool breaks_line = false;
-    for (size_t i = 0; came_so && i < key.len; i++)
-        breaks_line |= (unsigned char)key.at[i] <= ' ';
-    return item->binary_key || breaks_line;
+    return item->binary_key || (came_so && !key_is_word(key));
 }
 
 OUT_OF_LINE static void put_key(struct buf *out, const struct request *request,

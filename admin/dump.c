@@ -22,15 +22,6 @@ struct dump {
 
 static _Atomic unsigned running;
 
-/* Whether the key can stand as a word of the text protocol. Other protocols take any bytes. */
-static bool is_word(struct str key) {
-    for (size_t i = 0; i < key.len; i++) {
-        if ((unsigned char)key.at[i] <= ' ' || key.at[i] == '\x7f')
-            return false;
-    }
-    return true;
-}
-
 static void put_meta_line(const struct dump *dump, const struct cache_item *item) {
     buf_put(dump->out, STR("key="));
     percent_encode(dump->out, item->key);
@@ -51,7 +42,7 @@ static void put_meta_line(const struct dump *dump, const struct cache_item *item
 
 static void put_mg_line(const struct dump *dump, const struct cache_item *item) {
     buf_put(dump->out, STR("mg "));
-    if (item->binary_key || !is_word(item->key)) {
+    if (item->binary_key || !key_is_word(item->key)) {
         base64_encode(dump->out, item->key);
         buf_put(dump->out, STR(" b"));
     } else {
@@ -63,7 +54,7 @@ static void put_mg_line(const struct dump *dump, const struct cache_item *item) 
 /* Clients use these keys as they stand, so only those that would break the line are escaped. */
 static void put_classic_line(const struct dump *dump, const struct cache_item *item) {
     buf_put(dump->out, STR("ITEM "));
-    if (is_word(item->key))
+    if (key_is_word(item->key))
         buf_put(dump->out, item->key);
     else
         percent_escape(dump->out, item->key);

@@ -84,3 +84,11 @@ ssize_t base64_decode(struct str text, char *out, size_t room) {
     memcpy(out, decoded, (size_t)length);
     return length;
 }
+
+bool key_is_word(struct str key) {
+    for (size_t i = 0; i < key.len; i++) {
+        if ((unsigned char)key.at[i] <= ' ' || key.at[i] == '\x7f')
+            return false;
+    }
+    return true;
+}

@@ -5,6 +5,10 @@
 
 #include "base/buf.h"
 
+/* Whether a key can stand as it is in a line of the text protocol: it has no space and no control
+ * character. Any other key must be sent in base64. */
+bool key_is_word(struct str key);
+
 /* Appends `bytes` with all but letters, digits and `-._~` written as %XX. */
 void percent_encode(struct buf *out, struct str bytes);
 

@@ -12,7 +12,7 @@ struct victim {
     struct stripe *stripe;
     struct slot slot;
     const struct item *item;
-    uint16_t standing;
+    uint16_t history;
 };
 
 #define VICTIMS_WANTED 12
@@ -21,7 +21,7 @@ struct victim {
 
 struct sweep {
     size_t next_bucket, end_bucket; /* the span of the table that this thread has claimed */
-    int64_t price;                  /* the highest rank that it evicts */
+    int64_t threshold;              /* the highest rank that it evicts */
     unsigned next_victim, victim_count;
     struct victim victims[VICTIMS_WANTED + SWEEP_STRIDE * BUCKET_SLOTS];
 };
@@ -34,7 +34,7 @@ struct cache_ctx {
     /* This thread's serials are congruent to its number, modulo serial_step. */
     uint64_t next_serial, serial_step;
     uint32_t until_sample; /* operations */
-    uint32_t until_sizing; /* new keys */
+    uint32_t until_resize; /* new keys */
     uint64_t random;
     struct sweep sweep;
     struct stats stats;

@@ -1,7 +1,6 @@
 #include "engine/crawler.h"
 
-#include <sys/mman.h>
-
+#include "engine/page_expiry.h"
 #include "engine/scan.h"
 #include "engine/walk.h"
 
@@ -13,9 +12,6 @@
 #define PREFETCH_AHEAD 8
 
 #define NO_WORK UINT32_MAX
-
-/* For each page, the earliest expiry on it or an earlier tick; NEVER if nothing on it expires. */
-static _Atomic uint64_t *notes;
 
 /* The lock guards the claiming of work, not the work. No other lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,38 +25,10 @@ static struct {
     _Atomic uint64_t idle_through; /* until this tick has passed, the allowance buys no work */
 } crawl;
 
-static size_t notes_size(void) {
-    return howmany(slabs.capacity, slabs.page_size) * sizeof *notes;
-}
-
-bool crawler_init(void) {
-    void *mapping = mmap(NULL, notes_size(), PROT_READ | PROT_WRITE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    notes = mapping == MAP_FAILED ? NULL : mapping;
+void crawler_init(void) {
     memset(&crawl, 0, sizeof crawl);
     crawl.allowance = ALLOWANCE_MAX;
     crawl.next_page = crawl.next_stripe = NO_WORK;
-    return notes != NULL;
-}
-
-void crawler_destroy(void) {
-    if (notes)
-        munmap((void *)notes, notes_size());
-    notes = NULL;
-}
-
-/* This can race with clear_page() and be lost. The item is then freed late, by the page's next
- * reading, a lookup or eviction; it is never served. */
-static void lower_note(uint32_t page, uint64_t expires) {
-    uint64_t note = load_relaxed(&notes[page]);
-    while (expires != NEVER && (note == NEVER || expires < note) &&
-           !atomic_compare_exchange_weak(&notes[page], &note, expires)) {
-    }
-}
-
-void crawler_note_expiry(const struct item *item, uint64_t expires) {
-    if (expires != NEVER)
-        lower_note(slabs_page_of(item), expires);
 }
 
 void crawler_note_flush(uint64_t now) {
@@ -100,12 +68,12 @@ static void reclaim_expired(struct scan *scan, struct entry *entry, const void *
     if (entry_reclaim(entry, true))
         ((struct clearing *)scan)->freed++;
     else
-        crawler_note_expiry(chunk, expires);
+        page_expiry_note(chunk, expires);
 }
 
 /* Returns what this adds to the allowance. */
 UNLOCKED_HINT static int64_t clear_page(struct cache_ctx *ctx, uint32_t number, uint64_t horizon) {
-    atomic_exchange(&notes[number], NEVER);
+    page_expiry_clear(number);
     struct page_view page = slabs_view(number);
     if (page.chunk_count == 0 || page.cls >= slabs.first_piece_class)
         return 0;
@@ -122,7 +90,7 @@ UNLOCKED_HINT static int64_t clear_page(struct cache_ctx *ctx, uint32_t number, 
             earliest = MIN(earliest, expires);
     }
     scan_finish(&clearing.scan);
-    lower_note(number, earliest == UINT64_MAX ? NEVER : earliest);
+    page_expiry_note(page.start, earliest == UINT64_MAX ? NEVER : earliest);
     stat_add(&ctx->stats, crawler_items_checked, page.chunk_count);
     return (clearing.freed * ALLOWANCE_PER_FREED_LINE - page.chunk_count) *
            (int64_t)MIN(size, CACHE_LINE) / CACHE_LINE;
@@ -174,9 +142,9 @@ static uint32_t claim_page(void) {
     uint32_t count = slabs_page_count();
     uint32_t end = MIN(count, crawl.next_page + NOTES_PER_STEP);
     uint32_t page = crawl.next_page;
-    while (page < end && !has_expired(load_relaxed(&notes[page]), crawl.pass_horizon))
+    while (page < end && !has_expired(page_expiry_of(page), crawl.pass_horizon))
         page++;
-    crawl.allowance -= (page - crawl.next_page) / (CACHE_LINE / sizeof *notes);
+    crawl.allowance -= (page - crawl.next_page) / (CACHE_LINE / sizeof(uint64_t));
     crawl.next_page = page + (page < end);
     if (crawl.next_page >= count)
         crawl.next_page = NO_WORK;

@@ -16,11 +16,8 @@ enum crawl_urgency {
     CRAWL_AT_ANY_COST,
 };
 
-bool crawler_init(void);
-void crawler_destroy(void);
+void crawler_init(void);
 
-/* Called whenever a linked item gets an expiry or a new place. */
-void crawler_note_expiry(const struct item *item, uint64_t expires);
 void crawler_note_flush(uint64_t now);
 
 /* Clears about a page, or a stripe. False if there is nothing to do now. Call with no lock held. */

@@ -1,9 +1,7 @@
 #include "engine/entry.h"
 
-#include "engine/crawler.h"
 #include "engine/events.h"
-#include "engine/evict.h"
-#include "engine/sizing.h"
+#include "engine/page_expiry.h"
 
 /* Counts an item in or out of the cache, and returns its size. */
 ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, bool in) {
@@ -70,7 +68,7 @@ RARELY_RUN static void meet_dead_item(struct entry *entry) {
     entry_reclaim(entry, false);
 }
 
-ALWAYS_INLINE void lock_and_find(struct entry *entry) {
+void entry_lock(struct entry *entry) {
     stripe_lock(entry->stripe);
     entry->item = assoc_find(entry->stripe, entry->key.hash, entry->key.name, &entry->slot);
     entry->lookup = entry->item ? item_fate(entry->ctx, entry->stripe, entry->item) : LOOKUP_ABSENT;
@@ -78,55 +76,10 @@ ALWAYS_INLINE void lock_and_find(struct entry *entry) {
         meet_dead_item(entry);
 }
 
-void entry_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key) {
-    entry->ctx = ctx;
-    entry->key.name = key->name;
-    entry->key.hash = key->hash;
-    entry->stripe = stripe_for(key->hash);
-    entry->shortage = SHORT_OF_NOTHING;
-    entry->added = entry->gave_up = false;
-    entry->draft = NULL;
-    lock_and_find(entry);
-    if (events_wanted(EVENT_LOOKUP))
-        events_send_about(
-            ctx, entry->item,
-            (struct cache_event){.kind = EVENT_LOOKUP, .key = key->name, .lookup = entry->lookup});
-}
-
-static void drop_draft(struct entry *entry) {
-    if (unlikely(entry->draft))
-        item_free(entry->draft, &entry->ctx->chunks);
-    entry->draft = NULL;
-}
-
-/* Gaps between samples are random, so that no pattern of requests can hide from them. */
-RARELY_RUN static void sample(struct entry *entry) {
-    struct cache_ctx *ctx = entry->ctx;
-    ctx->random ^= ctx->random << 13;
-    ctx->random ^= ctx->random >> 7;
-    ctx->random ^= ctx->random << 17;
-    ctx->until_sample = (uint32_t)(ctx->random % (2 * CACHE_SAMPLE_INTERVAL - 1));
-    if (events_wanted(EVENT_SAMPLE))
-        events_send_about(ctx, entry->item,
-                          (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
-}
-
-void entry_close(struct entry *entry) {
-    struct cache_ctx *ctx = entry->ctx;
-    if (unlikely(ctx->until_sample-- == 0))
-        sample(entry);
-    stripe_unlock(entry->stripe);
-    drop_draft(entry);
-    if (entry->added && ctx->until_sizing-- == 0)
-        sizing_keep_up(ctx);
-    if (ctx->tally.filled > ctx->tally.worth_reporting)
-        policy_advance(&ctx->tally);
-}
-
 void entry_note_demand(struct entry *entry) {
     struct slot slot = entry->item ? entry->slot : assoc_find_ghost(entry->stripe, entry->key.hash);
     if (slot.bucket)
-        policy_hit(&entry->ctx->tally, slot_standing(slot));
+        policy_hit(&entry->ctx->tally, slot_history(slot));
 }
 
 /* A Lamport clock: unique because each thread has its own residue, and rising for any one key
@@ -144,7 +97,7 @@ uint64_t entry_new_serial(struct entry *entry) {
 static void apply_meta(struct entry *entry, struct item *item, const struct item_meta *meta) {
     item_set_meta(item, meta);
     entry->stripe->last_serial = MAX(entry->stripe->last_serial, meta->serial);
-    crawler_note_expiry(item, meta->expires);
+    page_expiry_note(item, meta->expires);
 }
 
 static void *take_free_chunk(void *ctx, unsigned cls) {
@@ -183,15 +136,15 @@ static bool fall_short(struct entry *entry, enum shortage shortage) {
 /* A key keeps its record of use through a new value, and through an eviction. */
 static void install(struct entry *entry, struct item *item, size_t size, bool from_ghost) {
     struct item *old = entry->item;
-    unsigned uses = old || from_ghost ? standing_uses(*slot_standing(entry->slot)) : 0;
-    uint16_t standing = standing_of(size, uses, 0);
+    unsigned uses = old || from_ghost ? history_uses(*slot_history(entry->slot)) : 0;
+    uint16_t history = history_of(size, uses, 0);
     entry->item = item;
     if (!old) {
-        assoc_insert(entry->stripe, entry->key.hash, entry->slot, item, standing);
+        assoc_insert(entry->stripe, entry->key.hash, entry->slot, item, history);
         entry->added = true;
         return;
     }
-    *slot_standing(entry->slot) = standing;
+    *slot_history(entry->slot) = history;
     if (item != old) {
         assoc_replace(entry->slot, item);
         item_discard(old, &entry->ctx->chunks);
@@ -233,7 +186,7 @@ bool entry_write(struct entry *entry, const struct item_spec *spec) {
         return write_anew(entry, spec, shape);
     item_fill(old, spec, shape);
     apply_meta(entry, old, &spec->meta);
-    *slot_standing(entry->slot) = standing_renewed(*slot_standing(entry->slot), 0);
+    *slot_history(entry->slot) = history_renewed(*slot_history(entry->slot), 0);
     return true;
 }
 
@@ -242,27 +195,5 @@ bool entry_update(struct entry *entry, const struct item_meta *meta) {
         return entry_write(
             entry, &(struct item_spec){.meta = *meta, .key = entry->key.name, .kept = entry->item});
     apply_meta(entry, entry->item, meta);
-    return true;
-}
-
-OUT_OF_LINE static bool prepare_draft(struct entry *entry) {
-    drop_draft(entry);
-    entry->draft = evict_for_item(entry->ctx, entry->wanted_shape);
-    entry->draft_filled =
-        entry->draft && entry->wanted_shape.extras & EXTRA_CHAIN && !entry->wanted.kept;
-    if (entry->draft_filled)
-        item_fill(entry->draft, &entry->wanted, entry->wanted_shape);
-    return entry->draft != NULL;
-}
-
-bool entry_retry(struct entry *entry) {
-    if (likely(entry->shortage == SHORT_OF_NOTHING))
-        return false;
-    stripe_unlock(entry->stripe);
-    entry->gave_up = entry->shortage == SHORT_OF_CHUNKS
-                         ? !prepare_draft(entry)
-                         : !sizing_relieve(entry->ctx, entry->key.hash);
-    entry->shortage = SHORT_OF_NOTHING;
-    lock_and_find(entry);
     return true;
 }

@@ -1,6 +1,6 @@
 #include "engine/events.h"
 
-#include "engine/entry.h"
+#include "engine/describe.h"
 
 #define OBSERVERS_MAX 8
 

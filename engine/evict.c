@@ -1,7 +1,7 @@
 /* Victims are found by a hand that sweeps the table, which is in random order and holds the
- * standings side by side. It takes what ranks at or below a price. The price rises while the hand
- * finds nothing and falls with each byte that it frees, and so settles where one round of the table
- * frees an eighth of the memory: the least valuable eighth. */
+ * histories side by side. It takes what ranks at or below a threshold. The threshold rises while
+ * the hand finds nothing and falls with each byte that it frees, and so settles where one round of
+ * the table frees an eighth of the memory: the least valuable eighth. */
 #include "engine/evict.h"
 
 #include <unistd.h>
@@ -11,9 +11,9 @@
 #include "engine/rebalance.h"
 
 #define ROUNDS_PER_TURNOVER 8
-/* For each bucket swept: the price doubles over 512 of them. */
-#define PRICE_STEP (RANK_OCTAVE >> 9)
-#define PRICE_FALL_MAX (4.0 * RANK_OCTAVE)
+/* For each bucket swept: the threshold doubles over 512 of them. */
+#define THRESHOLD_STEP (RANK_OCTAVE >> 9)
+#define THRESHOLD_FALL_MAX (4.0 * RANK_OCTAVE)
 /* Buckets that a thread claims from the shared hand at a time. */
 #define SPAN 512
 /* A sweep makes do with one victim after the first of these numbers of buckets, and gives up
@@ -46,40 +46,40 @@ static struct bucket *next_buckets(struct sweep *sweep, size_t size, size_t *cou
 
 ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
     const struct item *item = bucket_item(slot.bucket, slot.index);
-    prefetch_bytes(item, standing_size_bound(*slot_standing(slot)), TO_WRITE); /* to be reused */
+    prefetch_bytes(item, history_size_bound(*slot_history(slot)), TO_WRITE); /* to be reused */
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
-    if (slot.bucket >= table.buckets + table.pitch) /* its likeliest home, if it has strayed */
+    if (slot.bucket >= table.buckets + table.pitch) /* its likeliest home, if it has overflowed */
         prefetch_to_write(slot.bucket - table.pitch);
     sweep->victims[sweep->victim_count++] =
-        (struct victim){stripe, slot, item, *slot_standing(slot)};
+        (struct victim){stripe, slot, item, *slot_history(slot)};
 }
 
 /* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot
  * be predicted. */
-ALWAYS_INLINE slot_set items_within_price(const struct bucket *bucket, uint32_t beat,
-                                          int64_t price) {
+ALWAYS_INLINE slot_set items_under_threshold(const struct bucket *bucket, uint32_t generation,
+                                             int64_t threshold) {
     slot_set cheap = 0;
 #pragma GCC unroll 8
     for (unsigned index = BUCKET_SLOTS; index-- > 0;)
-        cheap = 2 * cheap + (standing_rank(bucket->standing[index], beat) <= price);
+        cheap = 2 * cheap + (history_rank(bucket->history[index], generation) <= threshold);
     return cheap & bucket_items(bucket);
 }
 
-UNLOCKED_HINT static void sweep_at_price(struct sweep *sweep) {
+UNLOCKED_HINT static void sweep_to_threshold(struct sweep *sweep) {
     size_t size = assoc_bucket_count();
-    uint32_t beat = load_relaxed(&policy.beat);
+    uint32_t generation = load_relaxed(&policy.generation);
     for (size_t swept = 0, count; swept < MIN(size, SWEEP_LONG); swept += count) {
         if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1))
             break;
         count = SWEEP_STRIDE;
         struct bucket *buckets = next_buckets(sweep, size, &count);
-        sweep->price = MIN(sweep->price + PRICE_STEP * (int64_t)count, INT32_MAX);
+        sweep->threshold = MIN(sweep->threshold + THRESHOLD_STEP * (int64_t)count, INT32_MAX);
         uint64_t cheap = 0;
         for (size_t i = 0; i < count; i++) {
             __builtin_prefetch(&buckets[i + PREFETCH_AHEAD]);
-            cheap |= (uint64_t)items_within_price(&buckets[i], beat, sweep->price)
+            cheap |= (uint64_t)items_under_threshold(&buckets[i], generation, sweep->threshold)
                      << i * BUCKET_SLOTS;
         }
         for (; cheap != 0; cheap &= cheap - 1) {
@@ -90,18 +90,18 @@ UNLOCKED_HINT static void sweep_at_price(struct sweep *sweep) {
     }
 }
 
-/* For when the price has fallen far behind: takes the lowest rank in sight as the new one. */
+/* For when the threshold has fallen far behind: takes the lowest rank in sight as the new one. */
 UNLOCKED_HINT static void sweep_for_lowest(struct sweep *sweep) {
     size_t size = assoc_bucket_count();
-    uint32_t beat = load_relaxed(&policy.beat);
+    uint32_t generation = load_relaxed(&policy.generation);
     struct slot lowest = {0};
     for (size_t swept = 0; swept < size + SPAN && (swept < SWEEP_LONG || !lowest.bucket); swept++) {
         struct bucket *bucket = next_buckets(sweep, size, &(size_t){1});
         FOR_EACH_SLOT (index, bucket_items(bucket)) {
-            uint32_t rank = standing_rank(bucket->standing[index], beat);
-            if (!lowest.bucket || rank < sweep->price) {
+            uint32_t rank = history_rank(bucket->history[index], generation);
+            if (!lowest.bucket || rank < sweep->threshold) {
                 lowest = (struct slot){bucket, index};
-                sweep->price = rank;
+                sweep->threshold = rank;
             }
         }
     }
@@ -111,7 +111,7 @@ UNLOCKED_HINT static void sweep_for_lowest(struct sweep *sweep) {
 
 static bool find_victims(struct sweep *sweep) {
     sweep->next_victim = sweep->victim_count = 0;
-    sweep_at_price(sweep);
+    sweep_to_threshold(sweep);
     if (sweep->victim_count == 0)
         sweep_for_lowest(sweep);
     return sweep->victim_count > 0;
@@ -132,7 +132,7 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     size_t size = 0;
     stripe_lock(stripe);
     if (bucket->tags[index] >= TAG_FIRST_ITEM && bucket_item(bucket, index) == victim->item &&
-        bucket->standing[index] == victim->standing) {
+        bucket->history[index] == victim->history) {
         size = item_size(victim->item);
         evict_slot(ctx, stripe, victim->slot);
     }
@@ -148,7 +148,7 @@ HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
         freed += evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
     double buckets_paid_for = (double)(freed * ROUNDS_PER_TURNOVER) * (double)assoc_bucket_count() /
                               (double)settings.maxbytes;
-    sweep->price -= (int64_t)MIN(buckets_paid_for * PRICE_STEP, PRICE_FALL_MAX);
+    sweep->threshold -= (int64_t)MIN(buckets_paid_for * THRESHOLD_STEP, THRESHOLD_FALL_MAX);
     return freed > 0;
 }
 
@@ -192,8 +192,8 @@ bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
     struct slot lowest = {assoc_home(stripe, hash), 0};
     if (bucket_is_full(lowest.bucket)) {
         for (unsigned index = 1; index < BUCKET_SLOTS; index++) {
-            if (standing_rank(lowest.bucket->standing[index], policy.beat) <
-                standing_rank(*slot_standing(lowest), policy.beat))
+            if (history_rank(lowest.bucket->history[index], policy.generation) <
+                history_rank(*slot_history(lowest), policy.generation))
                 lowest.index = index;
         }
         evict_slot(ctx, stripe, lowest);

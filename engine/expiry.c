@@ -5,9 +5,6 @@
 #include "base/check.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/settings.h"
-#include "engine/crawler.h"
-#include "engine/events.h"
 
 /* A tick before the clock's start. */
 #define LONG_AGO 1
@@ -16,14 +13,6 @@
  * libmemcached asks whether a key exists. */
 #define MISTAKEN_TTL_MAX (10L * 365 * 24 * 60 * 60)
 #define EXISTENCE_PROBE (31L * 24 * 60 * 60)
-
-/* Held while a flush takes effect, so that no thread goes on past the deadline until it has. */
-static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint64_t pending_flush;
-
-void expiry_init(void) {
-    pending_flush = NEVER;
-}
 
 static int64_t wall_offset_ms(void) {
     return clock_wall_us() / 1000 - (int64_t)clock_ms();
@@ -70,54 +59,4 @@ int64_t cache_ttl(const struct cache_ctx *ctx, uint64_t expires) {
 
 int64_t cache_expiry_date(uint64_t expires) {
     return expires == NEVER ? 0 : expiry_to_wall_ms(expires) / 1000;
-}
-
-static void announce_flush(struct cache_ctx *ctx, int64_t delay) {
-    if (events_wanted(EVENT_FLUSH))
-        events_send(ctx, &(struct cache_event){.kind = EVENT_FLUSH, .delay = delay});
-}
-
-static void flush_now(struct cache_ctx *ctx) {
-    stripes_flush();
-    pending_flush = NEVER;
-    crawler_note_flush(ctx->now);
-    announce_flush(ctx, 0);
-}
-
-bool cache_flush(struct cache_ctx *ctx, int64_t exptime) {
-    uint64_t tick = expiry_from(ctx, exptime);
-    stat_inc(&ctx->stats, cmd_flush);
-    if (!settings.flush_enabled)
-        return false;
-    pthread_mutex_lock(&flush_lock);
-    if (tick <= ctx->now) {
-        flush_now(ctx);
-    } else {
-        pending_flush = tick;
-        announce_flush(ctx, cache_ttl(ctx, tick));
-    }
-    pthread_mutex_unlock(&flush_lock);
-    return true;
-}
-
-uint64_t expiry_pending_flush(void) {
-    return pending_flush;
-}
-
-void expiry_schedule_flush(uint64_t tick) {
-    pending_flush = tick;
-}
-
-uint64_t cache_begin(struct cache_ctx *ctx, int client) {
-    ctx->now_ms = clock_ms();
-    ctx->now = ctx->now_ms / TICK_MS;
-    ctx->now_seconds = (uint32_t)(ctx->now_ms / 1000);
-    ctx->client = client;
-    if (unlikely(has_expired(pending_flush, ctx->now))) {
-        pthread_mutex_lock(&flush_lock);
-        if (has_expired(pending_flush, ctx->now))
-            flush_now(ctx);
-        pthread_mutex_unlock(&flush_lock);
-    }
-    return ctx->now_ms;
 }

@@ -1,9 +1,7 @@
-/* expiry.h: the engine's sense of time: when items and flushes fall due. */
+/* expiry.h: converts between the times that clients give and the engine's ticks. */
 #pragma once
 
 #include "engine/context.h"
-
-void expiry_init(void);
 
 /* The tick at which an item that is given this `exptime` now is dead: never early, and at most one
  * tick late. */
@@ -12,10 +10,6 @@ uint64_t expiry_from(struct cache_ctx *ctx, int64_t exptime);
 /* Between ticks and the wall clock, as the two stand now. */
 int64_t expiry_to_wall_ms(uint64_t expires);
 uint64_t expiry_from_wall_ms(int64_t wall_ms);
-
-/* The tick of the pending flush, or NEVER. */
-uint64_t expiry_pending_flush(void);
-void expiry_schedule_flush(uint64_t tick);
 
 static inline uint32_t seconds_since(const struct cache_ctx *ctx, uint32_t accessed) {
     /* Another thread's clock may be a little ahead of ours. */

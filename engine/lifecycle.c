@@ -4,10 +4,9 @@
 #include "base/settings.h"
 #include "engine/context.h"
 #include "engine/crawler.h"
-#include "engine/expiry.h"
-#include "engine/sizing.h"
-
-struct contexts contexts;
+#include "engine/flush.h"
+#include "engine/page_expiry.h"
+#include "engine/resize.h"
 
 static void init_context(unsigned number) {
     struct cache_ctx *ctx = &contexts.all[number];
@@ -29,13 +28,15 @@ bool cache_open(unsigned threads) {
     if (mapping == MAP_FAILED)
         return false;
     contexts = (struct contexts){mapping, threads};
-    if (!slabs_init(limit, threads) || !stripes_init(limit) || !assoc_init() || !crawler_init()) {
+    if (!slabs_init(limit, threads) || !stripes_init(limit) || !assoc_init() ||
+        !page_expiry_init()) {
         cache_close();
         return false;
     }
-    expiry_init();
+    crawler_init();
+    flush_init();
     policy_init();
-    sizing_init();
+    resize_init();
     for (unsigned i = 0; i < threads; i++)
         init_context(i);
     return true;
@@ -43,7 +44,7 @@ bool cache_open(unsigned threads) {
 
 void cache_close(void) {
     stats_forget_all();
-    crawler_destroy();
+    page_expiry_destroy();
     assoc_destroy();
     stripes_destroy();
     slabs_destroy();
@@ -51,18 +52,10 @@ void cache_close(void) {
     contexts = (struct contexts){0};
 }
 
-struct cache_ctx *cache_context(unsigned thread) {
-    return &contexts.all[thread];
-}
-
-struct stats *cache_stats(struct cache_ctx *ctx) {
-    return &ctx->stats;
-}
-
 bool cache_upkeep(struct cache_ctx *ctx) {
     cache_begin(ctx, -1);
     bool crawled = settings.lru_crawler && crawler_step(ctx, CRAWL_AT_LEISURE);
-    return sizing_step(ctx) || crawled;
+    return resize_step(ctx) || crawled;
 }
 
 static uint32_t idle_of_last_eviction(unsigned group) {
@@ -79,7 +72,7 @@ void cache_usage(struct cache_usage *usage) {
         .pooled_pages = slabs_pooled_pages(),
         .table_bytes = assoc_bytes(assoc_rows()),
         .table_slots = (uint64_t)assoc_rows() * stripes.count * BUCKET_SLOTS,
-        .table_resizing = sizing_in_progress(),
+        .table_resizing = resize_in_progress(),
         .crawling = crawler_running(),
     };
     for (unsigned group = 1; group < STAT_GROUPS; group++)

@@ -6,21 +6,23 @@
 #include "assoc.h"
 #include "base/settings.h"
 
-#define BEATS_PER_TURNOVER 32
-/* A thread reports what it has filled this many times a beat, or every REPORT_BYTES_MAX. */
-#define REPORTS_PER_BEAT 8
+#define GENERATIONS_PER_TURNOVER 32
+/* A thread reports what it has filled this many times a generation, or every REPORT_BYTES_MAX. */
+#define REPORTS_PER_GENERATION 8
 #define REPORT_BYTES_MAX (256 * KB)
 
-/* The census covers this many buckets a beat, or enough to go round within CENSUS_BEATS. On its way
- * it makes the very old a little younger, so that their stamps never wrap. */
+/* The census covers this many buckets a generation, or enough to go round within
+ * CENSUS_GENERATIONS. On its way it makes the very old a little younger, so that their stamps never
+ * wrap. */
 #define CENSUS_BUCKETS 512
-#define CENSUS_BEATS 96
+#define CENSUS_GENERATIONS 96
 #define AGE_OLDEST 256
-/* So no key gets this old. One that seems so was used in a beat that its reader has yet to see. */
-#define AGE_WRAPPED (POLICY_STAMPS - BEATS_PER_TURNOVER)
-#define AGE_NEAR_WRAP (AGE_WRAPPED - CENSUS_BEATS - BEATS_PER_TURNOVER)
+/* So no key gets this old. One that seems so was used in a generation that its reader has yet to
+ * see. */
+#define AGE_WRAPPED (POLICY_STAMPS - GENERATIONS_PER_TURNOVER)
+#define AGE_NEAR_WRAP (AGE_WRAPPED - CENSUS_GENERATIONS - GENERATIONS_PER_TURNOVER)
 
-/* Evidence fades by this much a beat. */
+/* Evidence fades by this much a generation. */
 #define LASTING_FADE (1.0F - 1.0F / 128)
 #define RECENT_FADE (1.0F - 1.0F / 4)
 /* A guess counts as this many hits, so it rules until real ones outnumber them. */
@@ -28,8 +30,8 @@
 /* Hits, or waiting keys, that chance alone may explain. */
 #define DOUBT 4.0F
 #define TREND_MIN 1e-4F
-/* Keys used in this beat or the last go only after all others, so that what was just stored can be
- * read back. */
+/* Keys used in this generation or the last go only after all others, so that what was just stored
+ * can be read back. */
 #define YOUNG_AGES 2
 #define YOUNG_BONUS 1e9F
 /* Sizes share their evidence in pairs. */
@@ -40,7 +42,7 @@ static const uint16_t age_starts[POLICY_AGES + 1] = {
 
 struct evidence {
     float hits;
-    float waiting; /* keys times beats */
+    float waiting; /* keys times generations */
 };
 
 struct record {
@@ -53,46 +55,46 @@ struct policy policy;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     struct policy_tally *tallies;
-    size_t filled; /* in this beat */
+    size_t filled; /* in this generation */
     size_t next_bucket;
-    size_t surveyed; /* buckets in this beat's census */
+    size_t surveyed; /* buckets in this generation's census */
     float coverage;  /* the share of the table that the last census saw */
     uint32_t census[POLICY_KINDS][POLICY_AGES];
     uint32_t hits_seen[POLICY_KINDS][POLICY_AGES];
     struct record records[OCTAVES][POLICY_USES][POLICY_AGES];
 } learning;
 
-uint16_t standing_of(size_t size, unsigned uses, unsigned age) {
+uint16_t history_of(size_t size, unsigned uses, unsigned age) {
     size = MAX(size, 32);
     unsigned top_bit = 63 - (unsigned)__builtin_clzll(size);
     unsigned level = MIN(2 * (top_bit - 5) + (size >> (top_bit - 1) & 1), POLICY_SIZES - 1);
-    unsigned stamp = (load_relaxed(&policy.beat) - MIN(age, AGE_OLDEST)) % POLICY_STAMPS;
+    unsigned stamp = (load_relaxed(&policy.generation) - MIN(age, AGE_OLDEST)) % POLICY_STAMPS;
     return (uint16_t)((level * POLICY_USES + MIN(uses, POLICY_USES - 1)) * POLICY_STAMPS + stamp);
 }
 
-void policy_hit(struct policy_tally *tally, uint16_t *standing) {
-    uint32_t beat = load_relaxed(&policy.beat);
-    unsigned kind = *standing / POLICY_STAMPS;
-    add_relaxed(&tally->hits[kind][policy.age_class[standing_age(*standing, beat)]], 1);
-    kind += standing_uses(*standing) < POLICY_USES - 1;
-    uint16_t renewed = (uint16_t)(kind * POLICY_STAMPS + beat % POLICY_STAMPS);
-    if (*standing != renewed) /* a hot key's bucket stays clean, and shared between cores */
-        *standing = renewed;
+void policy_hit(struct policy_tally *tally, uint16_t *history) {
+    uint32_t generation = load_relaxed(&policy.generation);
+    unsigned kind = *history / POLICY_STAMPS;
+    add_relaxed(&tally->hits[kind][policy.age_class[history_age(*history, generation)]], 1);
+    kind += history_uses(*history) < POLICY_USES - 1;
+    uint16_t renewed = (uint16_t)(kind * POLICY_STAMPS + generation % POLICY_STAMPS);
+    if (*history != renewed) /* a hot key's bucket stays clean, and shared between cores */
+        *history = renewed;
 }
 
 static void hold_back_stamps(struct bucket *bucket) {
     struct stripe *stripe = assoc_stripe_of(bucket);
     stripe_lock(stripe);
     FOR_EACH_SLOT (index, (uint8_t)~bucket_match(bucket, TAG_EMPTY)) {
-        uint16_t *standing = &bucket->standing[index];
-        if (standing_age(*standing, policy.beat) > AGE_OLDEST)
-            *standing = standing_renewed(*standing, AGE_OLDEST);
+        uint16_t *history = &bucket->history[index];
+        if (history_age(*history, policy.generation) > AGE_OLDEST)
+            *history = history_renewed(*history, AGE_OLDEST);
     }
     stripe_unlock(stripe);
 }
 
 UNLOCKED_HINT static void take_census(size_t bucket_count, size_t table_size) {
-    uint32_t beat = policy.beat;
+    uint32_t generation = policy.generation;
     learning.surveyed += bucket_count;
     while (bucket_count-- > 0) {
         if (learning.next_bucket >= table_size)
@@ -100,9 +102,9 @@ UNLOCKED_HINT static void take_census(size_t bucket_count, size_t table_size) {
         struct bucket *bucket = &table.buckets[learning.next_bucket++];
         bool near_wrap = false;
         FOR_EACH_SLOT (index, (uint8_t)~bucket_match(bucket, TAG_EMPTY)) {
-            uint16_t standing = bucket->standing[index];
-            unsigned age = standing_age(standing, beat);
-            learning.census[standing / POLICY_STAMPS][policy.age_class[age]]++;
+            uint16_t history = bucket->history[index];
+            unsigned age = history_age(history, generation);
+            learning.census[history / POLICY_STAMPS][policy.age_class[age]]++;
             near_wrap |= age >= AGE_NEAR_WRAP;
         }
         if (near_wrap)
@@ -132,10 +134,10 @@ static void gather_evidence(void) {
         for (unsigned age = 0; age < POLICY_AGES; age++) {
             /* The census saw only some of the waiting keys, so the hits are scaled down
              * to match. */
-            struct evidence beat = {learning.coverage *
-                                        (float)(hits[age] - learning.hits_seen[kind][age]),
-                                    (float)learning.census[kind][age]};
-            add_to_record(&learning.records[size / 2][kind % POLICY_USES][age], beat,
+            struct evidence generation = {learning.coverage *
+                                              (float)(hits[age] - learning.hits_seen[kind][age]),
+                                          (float)learning.census[kind][age]};
+            add_to_record(&learning.records[size / 2][kind % POLICY_USES][age], generation,
                           size % 2 == 0);
             learning.hits_seen[kind][age] = hits[age];
         }
@@ -144,7 +146,7 @@ static void gather_evidence(void) {
     learning.surveyed = 0;
 }
 
-/* Rates are hits per key and beat. However low a guess, a few real hits prove this much. */
+/* Rates are hits per key and generation. However low a guess, a few real hits prove this much. */
 static float proven_rate(struct evidence seen) {
     return seen.hits * seen.hits / (seen.hits + DOUBT * learning.coverage) / (seen.waiting + DOUBT);
 }
@@ -202,7 +204,7 @@ static void publish_rank(unsigned size, unsigned uses, unsigned age, float rank)
 static void rank_all(void) {
     float per_byte[POLICY_SIZES];
     for (unsigned size = 0; size < POLICY_SIZES; size++) {
-        size_t bytes = standing_size_bound((uint16_t)(size * POLICY_USES * POLICY_STAMPS));
+        size_t bytes = history_size_bound((uint16_t)(size * POLICY_USES * POLICY_STAMPS));
         per_byte[size] = powf((float)bytes, (float)settings.size_weight / -100);
     }
     for (unsigned uses = 0; uses < POLICY_USES; uses++) {
@@ -221,22 +223,23 @@ static void rank_all(void) {
 }
 
 OUT_OF_LINE void policy_advance(struct policy_tally *tally) {
-    size_t beat_bytes = (size_t)settings.maxbytes / BEATS_PER_TURNOVER;
-    tally->worth_reporting = MIN(beat_bytes / REPORTS_PER_BEAT, REPORT_BYTES_MAX);
+    size_t generation_bytes = (size_t)settings.maxbytes / GENERATIONS_PER_TURNOVER;
+    tally->worth_reporting = MIN(generation_bytes / REPORTS_PER_GENERATION, REPORT_BYTES_MAX);
     if (pthread_mutex_trylock(&lock) != 0)
         return;
     size_t table_size = assoc_bucket_count();
-    double per_beat = (double)MAX(CENSUS_BUCKETS, table_size / CENSUS_BEATS);
-    take_census((size_t)ceil(per_beat * (double)tally->filled / (double)beat_bytes), table_size);
+    double per_generation = (double)MAX(CENSUS_BUCKETS, table_size / CENSUS_GENERATIONS);
+    take_census((size_t)ceil(per_generation * (double)tally->filled / (double)generation_bytes),
+                table_size);
     learning.filled += tally->filled;
     tally->filled = 0;
-    size_t beats = learning.filled / beat_bytes;
-    if (beats > 0) {
-        learning.filled %= beat_bytes;
-        learning.coverage = (float)learning.surveyed / (float)(table_size * beats);
+    size_t generations = learning.filled / generation_bytes;
+    if (generations > 0) {
+        learning.filled %= generation_bytes;
+        learning.coverage = (float)learning.surveyed / (float)(table_size * generations);
         gather_evidence();
         rank_all();
-        policy.beat += (uint32_t)MIN(beats, BEATS_PER_TURNOVER);
+        policy.generation += (uint32_t)MIN(generations, GENERATIONS_PER_TURNOVER);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -244,7 +247,7 @@ OUT_OF_LINE void policy_advance(struct policy_tally *tally) {
 void policy_init(void) {
     memset(&learning, 0, sizeof learning);
     learning.coverage = 1;
-    policy.beat = 0;
+    policy.generation = 0;
     for (unsigned age = 0, age_class = 0; age < POLICY_STAMPS; age++) {
         age_class += age == age_starts[age_class + 1];
         policy.age_class[age] = (uint8_t)(age < AGE_WRAPPED ? age_class : 0);

@@ -2,7 +2,7 @@
  * waits are most of a batch's cost. Started together, they overlap. */
 #include "engine/context.h"
 
-/* In a full table some keys stray a few rows from home. Prefetching follows them this far. */
+/* In a full table some keys overflow a few rows from home. Prefetching follows them this far. */
 #define ROWS_FOLLOWED 8
 /* A new key whose home is full will look at about this many more for room. */
 #define ROWS_FOR_ROOM 4
@@ -17,7 +17,7 @@ struct search {
 ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
     slot_set matches = bucket_match(bucket, assoc_tag(hash));
     FOR_EACH_SLOT (index, matches)
-        prefetch_bytes(bucket_item(bucket, index), standing_size_bound(bucket->standing[index]),
+        prefetch_bytes(bucket_item(bucket, index), history_size_bound(bucket->history[index]),
                        TO_READ);
     return matches != 0;
 }
@@ -41,7 +41,8 @@ UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t co
             continue;
         /* A key that is absent is about to be stored, as a rule. */
         prefetch_to_write(home);
-        uint32_t rows = MIN(strays_reach(home->strays[hash_lane(hash)]), ROWS_FOLLOWED);
+        uint32_t rows =
+            MIN(overflow_reach(home->overflows[hash_overflow_index(hash)]), ROWS_FOLLOWED);
         for (uint32_t row = MAX(rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
             prefetch_to_write(home + row * table.pitch);
         searches[left] = (struct search){home, hash, rows};

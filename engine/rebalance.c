@@ -1,6 +1,6 @@
 #include "engine/rebalance.h"
 
-#include "engine/crawler.h"
+#include "engine/page_expiry.h"
 #include "engine/scan.h"
 
 struct drain {
@@ -24,7 +24,7 @@ static void move_chunk(struct scan *scan, struct entry *entry, const void *chunk
     } else {
         item_move(item, to);
         assoc_replace(entry->slot, to);
-        crawler_note_expiry(to, item_expires(to));
+        page_expiry_note(to, item_expires(to));
         stat_inc(&scan->ctx->stats, slab_reassign_rescues);
     }
     slabs_drain_chunk(page, (void *)chunk);

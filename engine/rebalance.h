@@ -1,5 +1,5 @@
 /* rebalance.h: turns a class's scattered free chunks into a free page, by moving one page's items
- * into them. Nothing is evicted, and a moved item keeps its CAS and its standing. */
+ * into them. Nothing is evicted, and a moved item keeps its CAS and its history. */
 #pragma once
 
 #include "engine/context.h"

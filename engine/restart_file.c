@@ -18,8 +18,8 @@
 
 enum content { CONTENT_NONE, CONTENT_CACHE, CONTENT_DAMAGED, CONTENT_NOT_OURS };
 
-static char draft_path[PATH_MAX];
-static int draft = -1;
+static char temporary_path[PATH_MAX];
+static int temporary = -1;
 
 static enum content leave_alone(const char *path, const char *reason) {
     log_line("-e: %s %s; it is left as it is: move it away, or choose another path", path, reason);
@@ -66,63 +66,64 @@ static enum content open_saved(const char *path, int *fd) {
     return content;
 }
 
-static bool draft_has_its_name(void) {
+static bool temporary_has_its_name(void) {
     struct stat held, named;
-    return fstat(draft, &held) == 0 && lstat(draft_path, &named) == 0 &&
+    return fstat(temporary, &held) == 0 && lstat(temporary_path, &named) == 0 &&
            held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
-static void close_draft(void) {
-    if (draft >= 0)
-        close(draft);
-    draft = -1;
+static void close_temporary(void) {
+    if (temporary >= 0)
+        close(temporary);
+    temporary = -1;
 }
 
-static void remove_draft(void) {
-    unlink(draft_path);
-    close_draft();
+static void remove_temporary(void) {
+    unlink(temporary_path);
+    close_temporary();
 }
 
-/* Tries again if the last holder renamed the draft between our opening and locking it. */
-static bool lock_draft(const char *path) {
-    if (snprintf(draft_path, sizeof draft_path, "%s.draft", path) >= (int)sizeof draft_path)
+/* Tries again if the last holder renamed the temporary file between our opening and locking it. */
+static bool lock_temporary(const char *path) {
+    if (snprintf(temporary_path, sizeof temporary_path, "%s.draft", path) >=
+        (int)sizeof temporary_path)
         return log_failure("-e: the path is too long");
     do {
-        close_draft();
-        draft = open(draft_path, OPEN_FLAGS | O_CREAT, PRIVATE_MODE);
-        if (draft < 0)
-            return log_failure("-e: cannot write %s: %m", draft_path);
-        if (flock(draft, LOCK_EX | LOCK_NB) != 0)
+        close_temporary();
+        temporary = open(temporary_path, OPEN_FLAGS | O_CREAT, PRIVATE_MODE);
+        if (temporary < 0)
+            return log_failure("-e: cannot write %s: %m", temporary_path);
+        if (flock(temporary, LOCK_EX | LOCK_NB) != 0)
             return errno == EWOULDBLOCK ? log_failure("-e: %s is in use by another daemon", path)
-                                        : log_failure("-e: cannot lock %s: %m", draft_path);
-    } while (!draft_has_its_name());
+                                        : log_failure("-e: cannot lock %s: %m", temporary_path);
+    } while (!temporary_has_its_name());
     return true;
 }
 
-/* What a daemon that died while saving left in the draft is dropped. */
-static bool take_draft(const char *path) {
-    bool taken = lock_draft(path) && identify(draft, draft_path) != CONTENT_NOT_OURS;
-    if (taken && (ftruncate(draft, 0) != 0 || fchmod(draft, PRIVATE_MODE) != 0))
-        taken = log_failure("-e: cannot write %s: %m", draft_path);
+/* What a daemon that died while saving left in the temporary file is dropped. */
+static bool take_temporary(const char *path) {
+    bool taken = lock_temporary(path) && identify(temporary, temporary_path) != CONTENT_NOT_OURS;
+    if (taken && (ftruncate(temporary, 0) != 0 || fchmod(temporary, PRIVATE_MODE) != 0))
+        taken = log_failure("-e: cannot write %s: %m", temporary_path);
     if (!taken)
-        close_draft();
+        close_temporary();
     return taken;
 }
 
 /* Makes a removal or a renaming outlast a loss of power. */
 static bool sync_folder(void) {
-    char copy[sizeof draft_path];
-    memcpy(copy, draft_path, sizeof copy);
+    char copy[sizeof temporary_path];
+    memcpy(copy, temporary_path, sizeof copy);
     int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
-        return errno == EACCES && syncfs(draft) == 0; /* we may write it, but not list it */
+        return errno == EACCES && syncfs(temporary) == 0; /* we may write it, but not list it */
     bool synced = fsync(folder) == 0;
     close(folder);
     return synced;
 }
 
 bool restart_file_claim(const char *path, int *saved) {
-    if (!take_draft(path))
+    if (!take_temporary(path))
         return false;
     enum content content = open_saved(path, saved);
     bool claimed = content != CONTENT_NOT_OURS;
@@ -131,7 +132,7 @@ bool restart_file_claim(const char *path, int *saved) {
     if (!claimed) {
         if (*saved >= 0)
             close(*saved);
-        remove_draft();
+        remove_temporary();
     } else if (content != CONTENT_CACHE) {
         log_line("%s %s: starting with an empty cache", path,
                  content == CONTENT_NONE ? "does not exist" : "is cut short or damaged");
@@ -141,22 +142,23 @@ bool restart_file_claim(const char *path, int *saved) {
 
 int restart_file_begin(const char *path) {
     /* Cleaners of temporary folders remove old files. */
-    if (!draft_has_its_name() && !take_draft(path))
+    if (!temporary_has_its_name() && !take_temporary(path))
         return -1;
     uint32_t version = htole32(RESTART_VERSION);
     struct restart_label label = {.version = version, .version_inverted = ~version};
     memcpy(label.magic, RESTART_MAGIC, sizeof label.magic);
     errno = ENOSPC; /* what a short write means */
-    if (lseek(draft, 0, SEEK_SET) != 0 || write(draft, &label, sizeof label) != sizeof label)
+    if (lseek(temporary, 0, SEEK_SET) != 0 ||
+        write(temporary, &label, sizeof label) != sizeof label)
         restart_file_commit(path, errno);
-    return draft;
+    return temporary;
 }
 
 bool restart_file_commit(const char *path, int error) {
-    if (!error && fsync(draft) != 0)
+    if (!error && fsync(temporary) != 0)
         error = errno;
     if (error) {
-        remove_draft();
+        remove_temporary();
         return log_failure("cannot save the cache to %s: %s", path, strerror(error));
     }
     int other;
@@ -164,9 +166,9 @@ bool restart_file_commit(const char *path, int error) {
     if (other >= 0)
         close(other);
     if (!done)
-        log_line("the cache is in %s: rename it before the next start to keep it", draft_path);
-    else if (rename(draft_path, path) != 0 || !sync_folder())
+        log_line("the cache is in %s: rename it before the next start to keep it", temporary_path);
+    else if (rename(temporary_path, path) != 0 || !sync_folder())
         done = log_failure("cannot save the cache to %s: %m", path);
-    close_draft();
+    close_temporary();
     return done;
 }

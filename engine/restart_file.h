@@ -13,8 +13,9 @@
  * block, or to -1 if there is nothing to load. The caller closes it. */
 bool restart_file_claim(const char *path, int *saved);
 
-/* Returns the draft, ready for its first block, or -1. */
+/* Returns the temporary file, ready for its first block, or -1. */
 int restart_file_begin(const char *path);
 
-/* Gives up the path. The draft becomes the file, unless writing it ended in the errno `error`. */
+/* Gives up the path. The temporary file becomes the file, unless writing it ended in the errno
+ * `error`. */
 bool restart_file_commit(const char *path, int error);

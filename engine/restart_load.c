@@ -1,4 +1,4 @@
-/* Loading a saved cache. Each item is stored as a client's would be, but with its old standing and
+/* Loading a saved cache. Each item is stored as a client's would be, but with its old history and
  * with the policy's clock stopped. If they do not all fit, eviction keeps the most valuable. */
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -6,7 +6,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/entry.h"
+#include "engine/flush.h"
+#include "engine/operation.h"
 #include "engine/restart_file.h"
 #include "engine/restart_format.h"
 #include "engine/restart_stream.h"
@@ -37,16 +38,16 @@ struct load {
 static void store(struct cache_ctx *ctx, const struct loaded_item *item) {
     struct entry entry;
     bool stored;
-    entry_open(&entry, ctx, &item->key);
+    operation_open(&entry, ctx, &item->key);
     do
         stored = entry_write(&entry, &item->spec);
-    while (entry_retry(&entry));
+    while (operation_retry(&entry));
     if (stored)
-        *slot_standing(entry.slot) = standing_of(item_size(entry.item), item->uses, item->age);
+        *slot_history(entry.slot) = history_of(item_size(entry.item), item->uses, item->age);
     /* This is no traffic: it neither ages other items nor makes its key hot. */
     ctx->tally.filled = 0;
     ctx->until_sample = 1;
-    entry_close(&entry);
+    operation_close(&entry);
 }
 
 static void store_batch(struct load *load) {
@@ -102,7 +103,7 @@ static bool read_summary(struct load *load) {
     uint64_t flush = tick_of(load, le64toh(summary->flush_at));
     load->flushed = has_expired(flush, load->ctx->now);
     if (!load->flushed)
-        expiry_schedule_flush(flush);
+        flush_schedule(flush);
     /* Every thread passes a stripe's last serial before it gives out a new one there. */
     for (uint32_t i = 0; i < stripes.count; i++) {
         stripe_lock(&stripes.all[i]);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/flush.h"
 #include "engine/restart_file.h"
 #include "engine/restart_format.h"
 #include "engine/restart_stream.h"
@@ -34,13 +35,13 @@ static void put_summary(struct save *save) {
         last_serial = MAX(last_serial, stripes.all[i].last_serial);
     struct restart_summary summary = {
         .saved_at = htole64((uint64_t)save->tick_zero + save->scan.ctx->now_ms),
-        .flush_at = htole64(wall_time(save, expiry_pending_flush())),
+        .flush_at = htole64(wall_time(save, flush_pending())),
         .last_serial = htole64(last_serial),
     };
     PUT(save, summary);
 }
 
-static void put_item(struct save *save, const struct item *item, uint16_t standing) {
+static void put_item(struct save *save, const struct item *item, uint16_t history) {
     struct item_meta meta = item_meta(item);
     uint32_t flags = htole32(meta.flags);
     uint64_t expiry = htole64(wall_time(save, meta.expires));
@@ -49,8 +50,8 @@ static void put_item(struct save *save, const struct item *item, uint16_t standi
         .key_length = item->key_length,
         .bits = (uint8_t)(meta.marks | (flags ? SAVED_FLAGS : 0) | (expiry ? SAVED_EXPIRY : 0) |
                           (own_cas ? SAVED_OWN_CAS : 0)),
-        .uses = (uint8_t)standing_uses(standing),
-        .age = (uint8_t)MIN(standing_age(standing, policy.beat), UINT8_MAX),
+        .uses = (uint8_t)history_uses(history),
+        .age = (uint8_t)MIN(history_age(history, policy.generation), UINT8_MAX),
         .value_length = htole32(item_value_length(item)),
         .idle_seconds = htole32(seconds_since(save->scan.ctx, meta.accessed)),
         .serial = htole64(meta.serial),
@@ -71,7 +72,7 @@ static void put_item(struct save *save, const struct item *item, uint16_t standi
 static void move_to_file(struct scan *scan, struct entry *entry, const void *chunk) {
     (void)chunk;
     if (item_fate(scan->ctx, entry->stripe, entry->item) == LOOKUP_FOUND)
-        put_item((struct save *)scan, entry->item, *slot_standing(entry->slot));
+        put_item((struct save *)scan, entry->item, *slot_history(entry->slot));
     entry_delete(entry);
 }
 

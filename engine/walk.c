@@ -13,8 +13,8 @@ ALWAYS_INLINE void prefetch_row(const struct stripe *stripe, uint32_t row) {
 
 static uint64_t farthest_reach(const struct bucket *bucket) {
     uint32_t reach = 0;
-    for (unsigned lane = 0; lane < HASH_LANES; lane++)
-        reach = MAX(reach, strays_reach(bucket->strays[lane]));
+    for (unsigned i = 0; i < HASH_OVERFLOWS; i++)
+        reach = MAX(reach, overflow_reach(bucket->overflows[i]));
     return reach;
 }
 
@@ -31,7 +31,7 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
     for (uint32_t i = 0; i < ROWS_AHEAD; i++)
         prefetch_row(stripe, row + i);
 
-    /* The keys' home rows, and on as far as they have strayed. */
+    /* The keys' home rows, and on as far as they have overflowed. */
     uint32_t rows_read = 0;
     struct bucket *bucket = assoc_bucket(stripe, row);
     for (uint64_t last = home_rows - 1; rows_read <= MIN(last, assoc_rows_of(stripe) - 1);

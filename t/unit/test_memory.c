@@ -144,8 +144,8 @@ TEST(keys_that_stray_are_found_and_leave_no_trace) {
     for (size_t i = 0; i < COUNT_OF(ids); i++)
         assert_int_equal(DELETE(ids[i]), CACHE_OK);
     for (size_t i = 0; i < assoc_bucket_count(); i++) {
-        for (unsigned lane = 0; lane < HASH_LANES; lane++)
-            assert_int_equal(strays_reach(table.buckets[i].strays[lane]), 0);
+        for (unsigned i = 0; i < HASH_OVERFLOWS; i++)
+            assert_int_equal(overflow_reach(table.buckets[i].overflows[i]), 0);
     }
 }
 

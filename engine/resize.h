@@ -1,4 +1,4 @@
-/* sizing.h: divides the memory limit between the table and the pages, and keeps to it.
+/* resize.h: divides the memory limit between the table and the pages, and keeps to it.
  *
  * The table grows only into memory that the pages have given up, and is rebuilt a stripe at a time.
  *
@@ -7,16 +7,16 @@
 
 #include "engine/context.h"
 
-void sizing_init(void);
+void resize_init(void);
 
 /* One short step of resizing the table or of giving pages back. False if there is nothing to do. */
-bool sizing_step(struct cache_ctx *ctx);
+bool resize_step(struct cache_ctx *ctx);
 
-/* The step that a thread takes when its `until_sizing` runs out, so that the table keeps up with a
+/* The step that a thread takes when its `until_resize` runs out, so that the table keeps up with a
  * flood of new keys whether or not the background thread does. */
-void sizing_keep_up(struct cache_ctx *ctx);
+void resize_keep_up(struct cache_ctx *ctx);
 
 /* Frees a slot for `hash`, whose stripe is full. False if it cannot. */
-bool sizing_relieve(struct cache_ctx *ctx, uint64_t hash);
+bool resize_relieve(struct cache_ctx *ctx, uint64_t hash);
 
-bool sizing_in_progress(void);
+bool resize_in_progress(void);

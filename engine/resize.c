@@ -1,4 +1,4 @@
-#include "engine/sizing.h"
+#include "engine/resize.h"
 
 #include <math.h>
 
@@ -33,31 +33,31 @@ static struct {
     size_t grace;      /* bytes beyond the limit, for drafts that began under a higher one */
     _Atomic bool busy;
     _Atomic uint32_t keys_per_plan;
-} sizing;
+} resize;
 
 static size_t overhead(uint32_t rows) {
     return assoc_bytes(rows) + stripes.count * (sizeof(struct stripe) + sizeof *table.rows);
 }
 
 static void set_aside(void) {
-    slabs_set_aside(overhead(MAX(sizing.awaited_rows, assoc_rows())));
+    slabs_set_aside(overhead(MAX(resize.awaited_rows, assoc_rows())));
 }
 
 /* Nothing can evict a draft, so a limit that left no room for them would empty the cache. */
 static void apply_limit(void) {
-    sizing.grace = value_drafts_excess();
-    slabs_set_limit((size_t)settings.maxbytes + sizing.grace);
+    resize.grace = value_drafts_excess();
+    slabs_set_limit((size_t)settings.maxbytes + resize.grace);
 }
 
-void sizing_init(void) {
-    memset(&sizing, 0, sizeof sizing);
-    sizing.target_rows = assoc_rows();
-    sizing.next_stripe = stripes.count;
+void resize_init(void) {
+    memset(&resize, 0, sizeof resize);
+    resize.target_rows = assoc_rows();
+    resize.next_stripe = stripes.count;
     set_aside();
 }
 
-bool sizing_in_progress(void) {
-    return sizing.busy;
+bool resize_in_progress(void) {
+    return resize.busy;
 }
 
 /* Planning */
@@ -90,13 +90,13 @@ static uint32_t more_rows_than(uint32_t rows) {
 }
 
 static void resize_to(uint32_t rows) {
-    sizing.target_rows = rows;
-    sizing.next_stripe = 0;
+    resize.target_rows = rows;
+    resize.next_stripe = 0;
 }
 
 static void await_rows(const struct cache_ctx *ctx, uint32_t rows) {
-    sizing.awaited_rows = MAX(sizing.awaited_rows, rows);
-    sizing.grown_at = ctx->now;
+    resize.awaited_rows = MAX(resize.awaited_rows, rows);
+    resize.grown_at = ctx->now;
     set_aside();
 }
 
@@ -107,21 +107,21 @@ static void plan(const struct cache_ctx *ctx) {
     uint32_t rows = assoc_rows();
     uint32_t right = rows_for(items);
     bool full = capacity < items * GROWTH_MIN;
-    sizing.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
+    resize.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
     if (right > rows * TOLERANCE) {
         await_rows(ctx,
                    rows_for(capacity > 3 * items ? 2 * items : MAX(capacity, items * GROWTH_MIN)));
         return;
     }
-    bool settled = ctx->now >= sizing.grown_at + SETTLE_TICKS || rows > 2 * right;
+    bool settled = ctx->now >= resize.grown_at + SETTLE_TICKS || rows > 2 * right;
     bool too_large =
         full ? settled && rows > (right + 1) * TOLERANCE : rows > 4 * rows_for(2 * items);
     /* A shrink that stopped short would do so again, until the stripes have had time to
      * even out. */
     if (too_large &&
-        (items * GROWTH_MIN < sizing.shrunk_for || ctx->now >= sizing.shrink_again_at)) {
-        sizing.shrunk_for = items;
-        sizing.shrink_again_at = ctx->now + SHRINK_RETRY_TICKS;
+        (items * GROWTH_MIN < resize.shrunk_for || ctx->now >= resize.shrink_again_at)) {
+        resize.shrunk_for = items;
+        resize.shrink_again_at = ctx->now + SHRINK_RETRY_TICKS;
         resize_to(full ? right : rows_for(2 * items));
     }
 }
@@ -129,46 +129,46 @@ static void plan(const struct cache_ctx *ctx) {
 /* Resizing, under the lock */
 
 static void grow_if_there_is_room(void) {
-    if (sizing.awaited_rows == 0 || slabs_over_budget())
+    if (resize.awaited_rows == 0 || slabs_over_budget())
         return;
-    if (assoc_set_rows(MAX(sizing.awaited_rows, assoc_rows())))
+    if (assoc_set_rows(MAX(resize.awaited_rows, assoc_rows())))
         resize_to(assoc_rows());
-    sizing.awaited_rows = 0;
+    resize.awaited_rows = 0;
     set_aside();
 }
 
 static bool rebuild(struct stripe *stripe) {
     stripe_lock(stripe);
     bool done =
-        assoc_rows_of(stripe) == sizing.target_rows || assoc_rebuild(stripe, sizing.target_rows);
+        assoc_rows_of(stripe) == resize.target_rows || assoc_rebuild(stripe, resize.target_rows);
     stripe_unlock(stripe);
     return done;
 }
 
 static void rebuild_some(void) {
-    for (size_t work = 0; work < BUCKETS_PER_STEP && sizing.next_stripe < stripes.count;) {
-        if (rebuild(&stripes.all[sizing.next_stripe]))
-            sizing.next_stripe++;
-        else if (sizing.target_rows < assoc_rows()) /* it is too full to shrink so far */
-            resize_to(MIN(more_rows_than(sizing.target_rows), assoc_rows()));
+    for (size_t work = 0; work < BUCKETS_PER_STEP && resize.next_stripe < stripes.count;) {
+        if (rebuild(&stripes.all[resize.next_stripe]))
+            resize.next_stripe++;
+        else if (resize.target_rows < assoc_rows()) /* it is too full to shrink so far */
+            resize_to(MIN(more_rows_than(resize.target_rows), assoc_rows()));
         work += assoc_rows() + 1;
     }
-    if (sizing.next_stripe == stripes.count && sizing.target_rows < assoc_rows()) {
-        assoc_set_rows(sizing.target_rows);
+    if (resize.next_stripe == stripes.count && resize.target_rows < assoc_rows()) {
+        assoc_set_rows(resize.target_rows);
         set_aside();
     }
 }
 
-static bool resize_step(struct cache_ctx *ctx) {
-    if (sizing.grace > 0)
+static bool table_step(struct cache_ctx *ctx) {
+    if (resize.grace > 0)
         apply_limit();
-    if (sizing.next_stripe == stripes.count && sizing.awaited_rows == 0)
+    if (resize.next_stripe == stripes.count && resize.awaited_rows == 0)
         plan(ctx);
     grow_if_there_is_room();
-    bool rebuilding = sizing.next_stripe < stripes.count;
+    bool rebuilding = resize.next_stripe < stripes.count;
     if (rebuilding && !assoc_warm_step())
         rebuild_some();
-    sizing.busy = rebuilding || sizing.awaited_rows != 0;
+    resize.busy = rebuilding || resize.awaited_rows != 0;
     return rebuilding;
 }
 
@@ -183,7 +183,7 @@ static bool give_back_pages(struct cache_ctx *ctx) {
         } else if (!evict_step(ctx)) {
             /* The pages cannot give way, so the table does without. */
             pthread_mutex_lock(&lock);
-            sizing.awaited_rows = 0;
+            resize.awaited_rows = 0;
             set_aside();
             pthread_mutex_unlock(&lock);
             break;
@@ -192,19 +192,19 @@ static bool give_back_pages(struct cache_ctx *ctx) {
     return given > 0;
 }
 
-bool sizing_step(struct cache_ctx *ctx) {
+bool resize_step(struct cache_ctx *ctx) {
     bool resized = false;
     if (pthread_mutex_trylock(&lock) == 0) {
-        resized = resize_step(ctx);
+        resized = table_step(ctx);
         pthread_mutex_unlock(&lock);
     }
     return give_back_pages(ctx) || resized;
 }
 
 /* At this pace all stripes are rebuilt before new keys have taken a 16th of the slots. */
-RARELY_RUN void sizing_keep_up(struct cache_ctx *ctx) {
-    sizing_step(ctx);
-    ctx->until_sizing = MAX(KEYS_PER_STEP, sizing.busy ? assoc_rows() / 2 : sizing.keys_per_plan);
+RARELY_RUN void resize_keep_up(struct cache_ctx *ctx) {
+    resize_step(ctx);
+    ctx->until_resize = MAX(KEYS_PER_STEP, resize.busy ? assoc_rows() / 2 : resize.keys_per_plan);
 }
 
 static bool has_room(uint64_t hash) {
@@ -217,19 +217,19 @@ static bool has_room(uint64_t hash) {
 
 static bool grow_stripe(struct cache_ctx *ctx, uint64_t hash) {
     pthread_mutex_lock(&lock);
-    if (sizing.target_rows < assoc_rows())
+    if (resize.target_rows < assoc_rows())
         resize_to(assoc_rows());
     if (rebuild(stripe_for(hash)) && !has_room(hash)) {
         await_rows(ctx, more_rows_than(assoc_rows()));
         grow_if_there_is_room();
         rebuild(stripe_for(hash));
     }
-    sizing.busy = true;
+    resize.busy = true;
     pthread_mutex_unlock(&lock);
     return has_room(hash);
 }
 
-RARELY_RUN bool sizing_relieve(struct cache_ctx *ctx, uint64_t hash) {
+RARELY_RUN bool resize_relieve(struct cache_ctx *ctx, uint64_t hash) {
     return grow_stripe(ctx, hash) || (give_back_pages(ctx) && grow_stripe(ctx, hash)) ||
            evict_neighbour(ctx, hash);
 }
@@ -246,7 +246,7 @@ void cache_set_limit(size_t bytes) {
     pthread_mutex_lock(&lock);
     settings.maxbytes = (int64_t)bytes;
     apply_limit();
-    sizing.awaited_rows = 0;
+    resize.awaited_rows = 0;
     set_aside();
     pthread_mutex_unlock(&lock);
 }

@@ -1,0 +1,11 @@
+#include "engine/context.h"
+
+struct contexts contexts;
+
+struct cache_ctx *cache_context(unsigned thread) {
+    return &contexts.all[thread];
+}
+
+struct stats *cache_stats(struct cache_ctx *ctx) {
+    return &ctx->stats;
+}

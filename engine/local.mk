@@ -1,0 +1,33 @@
+# The engine's files beside the request path, from the lowest layer up. Each calls only those of
+# earlier lines; t/test_layers.py checks that there is no circle.
+
+# Time, events and what the policy knows.
+libengine_a_SOURCES += engine/context.c engine/context.h engine/describe.h
+libengine_a_SOURCES += engine/expiry.c engine/expiry.h
+libengine_a_SOURCES += engine/page_expiry.c engine/page_expiry.h
+libengine_a_SOURCES += engine/events.c engine/events.h
+libengine_a_SOURCES += engine/policy.c engine/policy.h
+libengine_a_SOURCES += engine/prefetch.c
+
+# Entries, and ways to reach them.
+libengine_a_SOURCES += engine/entry.c engine/entry.h
+libengine_a_SOURCES += engine/scan.c engine/scan.h
+libengine_a_SOURCES += engine/walk.c engine/walk.h
+
+# Making room.
+libengine_a_SOURCES += engine/crawler.c engine/crawler.h
+libengine_a_SOURCES += engine/rebalance.c engine/rebalance.h
+libengine_a_SOURCES += engine/evict.c engine/evict.h
+libengine_a_SOURCES += engine/value.c engine/value.h
+libengine_a_SOURCES += engine/resize.c engine/resize.h
+
+# Operations.
+libengine_a_SOURCES += engine/operation.c engine/operation.h
+libengine_a_SOURCES += engine/flush.c engine/flush.h
+
+# The cache as a whole.
+libengine_a_SOURCES += engine/restart_format.h
+libengine_a_SOURCES += engine/restart_file.c engine/restart_file.h
+libengine_a_SOURCES += engine/restart_stream.c engine/restart_stream.h
+libengine_a_SOURCES += engine/restart_load.c engine/restart_save.c
+libengine_a_SOURCES += engine/lifecycle.c engine/verify.c
