@@ -2,7 +2,8 @@ ACLOCAL_AMFLAGS = -I m4
 ARFLAGS = cr
 
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -include config.h $(FORTIFY_CPPFLAGS) \
-	$(EVENT_CFLAGS) $(XXHASH_CFLAGS) $(OPENSSL_CFLAGS) $(SASL_CFLAGS) $(SYSTEMD_CFLAGS)
+	$(EVENT_CFLAGS) $(XXHASH_CFLAGS) $(OPENSSL_CFLAGS) $(SASL_CFLAGS) $(SYSTEMD_CFLAGS) \
+	$(ZSTD_CFLAGS) $(SECCOMP_CFLAGS)
 # A chunk is read as an item, a piece or a free chunk in turn, hence no strict aliasing.
 # Pairing the fields of small structs into vectors stalls the loads that follow their stores.
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -pthread -fno-strict-aliasing -fno-tree-slp-vectorize \
@@ -19,11 +20,11 @@ EXTRA_DIST = LICENSE
 
 # Each layer is a library, so that a call upwards fails to link in the tests.
 noinst_LIBRARIES = libprotocol.a libengine.a libbase.a
-ENGINE_LIBS = libengine.a libbase.a
+ENGINE_LIBS = libengine.a libbase.a $(ZSTD_LIBS) $(AIO_LIBS)
 PROTOCOL_LIBS = libprotocol.a $(ENGINE_LIBS) $(SASL_LIBS)
 
 memcached_SOURCES = memcached.c thread.c thread.h conn.c conn.h worker.h
-memcached_LDADD = $(PROTOCOL_LIBS) $(EVENT_LIBS) $(OPENSSL_LIBS) $(SYSTEMD_LIBS)
+memcached_LDADD = $(PROTOCOL_LIBS) $(EVENT_LIBS) $(OPENSSL_LIBS) $(SYSTEMD_LIBS) $(SECCOMP_LIBS)
 
 libprotocol_a_SOURCES = \
 	proto.c proto.h request.h reply.c reply.h command.c command.h \
@@ -38,7 +39,7 @@ libbase_a_SOURCES = \
 	base/encode.c base/encode.h base/help.c base/help.h base/lock.c base/lock.h \
 	base/log.c base/log.h base/match.h base/options.c base/options.h base/region.c base/region.h \
 	base/settings.def base/settings.h base/stats.c base/stats.def base/stats.h \
-	base/str.c base/str.h base/util.h
+	base/str.c base/str.h base/util.h base/heap.h base/list.h
 
 include admin/local.mk
 include engine/local.mk

@@ -1,4 +1,4 @@
-AC_INIT([quickslab], [0.1.0])
+AC_INIT([quickslab], [0.2.0])
 AC_CONFIG_SRCDIR([memcached.c])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
@@ -30,6 +30,11 @@ PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 QS_OPTIONAL([tls], [OPENSSL], [openssl >= 3], [TLS, through OpenSSL])
 QS_OPTIONAL([sasl], [SASL], [libsasl2], [login through Cyrus SASL])
 QS_OPTIONAL([systemd], [SYSTEMD], [libsystemd], [readiness and socket activation])
+QS_OPTIONAL([compression], [ZSTD], [libzstd >= 1.4], [compression, through Zstandard])
+# libaio comes without a file for pkg-config.
+QS_FEATURE([flash], [AIO], [libaio], [the flash tier, through libaio],
+  [AC_CHECK_LIB([aio], [io_submit], [qs_found=yes; AC_SUBST([AIO_LIBS], [-laio])])])
+QS_OPTIONAL([seccomp], [SECCOMP], [libseccomp], [-o drop_privileges, through libseccomp])
 QS_OPTIONAL([mcctl], [MCCTL], [libmemcached ncursesw zlib], [mcctl, the tool for pools])
 QS_OPTIONAL([unit-tests], [CMOCKA], [cmocka], [the C tests])
 

@@ -7,7 +7,10 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 DAEMON_PACKAGES=(
     gcc libc6-dev make autoconf automake pkg-config
     libevent-dev libxxhash-dev libssl-dev libsasl2-dev libsystemd-dev
+    libzstd-dev libaio-dev libseccomp-dev
 )
+# What configure can leave out.
+FEATURES=(tls sasl systemd compression flash seccomp mcctl unit-tests)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
@@ -53,6 +56,5 @@ prepare_source() {
 configure_build() (
     mkdir -p "build/$1"
     cd "build/$1"
-    [[ Makefile -nt ../source/configure ]] || ../source/configure --quiet \
-        --enable-{tls,sasl,systemd,mcctl,unit-tests}
+    [[ Makefile -nt ../source/configure ]] || ../source/configure --quiet "${FEATURES[@]/#/--enable-}"
 )
