@@ -1,19 +1,31 @@
 # shellcheck shell=bash
-# What run, lint and test share. Sourcing this file changes to the top of the checkout.
+# What the scripts share. Sourcing this file changes to the top of the checkout.
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+CHECKOUT=$PWD
 
-DAEMON_PACKAGES=(
-    gcc libc6-dev make autoconf automake pkg-config
+BUILD_TOOLS=(gcc libc6-dev make autoconf automake pkg-config)
+DAEMON_LIBRARIES=(
     libevent-dev libxxhash-dev libssl-dev libsasl2-dev libsystemd-dev
     libzstd-dev libaio-dev libseccomp-dev
 )
+# For mcctl and the C tests.
+OTHER_LIBRARIES=(libmemcached-dev libhashkit-dev libncurses-dev zlib1g-dev libcmocka-dev)
 # What configure can leave out.
 FEATURES=(tls sasl systemd compression flash seccomp mcctl unit-tests)
 
 as_root() {
     if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# step TITLE FUNCTION: runs it, and shows its output only if it fails.
+step() {
+    local log=$CHECKOUT/build/step-$$.log
+    echo "-- $1"
+    (set -x; "$2") >"$log" 2>&1 &
+    wait $! || { tail -n 50 "$log"; exit 1; }
+    rm "$log"
 }
 
 # install_packages PACKAGE...: installs those that are missing. A server among them, such as the
@@ -35,7 +47,7 @@ install_packages() (
     fi
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq --no-install-recommends "${missing[@]}"
+        apt-get install -qq -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}"
     for package in "${missing[@]}"; do
         if [[ -e /etc/init.d/$package ]]; then as_root update-rc.d "$package" disable; fi
     done
@@ -44,8 +56,7 @@ install_packages() (
 # Installs what a build with every feature needs, and brings build/source up to date. Builds start
 # from that copy because configure refuses a source folder that has itself been configured.
 prepare_source() {
-    install_packages "${DAEMON_PACKAGES[@]}" libmemcached-dev libhashkit-dev libncurses-dev \
-        zlib1g-dev libcmocka-dev rsync
+    install_packages "${BUILD_TOOLS[@]}" "${DAEMON_LIBRARIES[@]}" "${OTHER_LIBRARIES[@]}" rsync
     mkdir -p build
     rsync --recursive --links --perms --checksum --delete-after --filter=':- .gitignore' \
         --exclude=/.git --exclude=/build ./ build/source/
