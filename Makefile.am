@@ -36,7 +36,8 @@ libengine_a_SOURCES = \
 libbase_a_SOURCES = \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
 	base/cmdline.c base/cmdline.h base/config_file.c base/config_file.h \
-	base/encode.c base/encode.h base/help.c base/help.h base/lock.c base/lock.h \
+	base/encode.c base/encode.h base/grants.c base/grants.h \
+	base/help.c base/help.h base/lock.c base/lock.h \
 	base/log.c base/log.h base/match.h base/options.c base/options.h base/region.c base/region.h \
 	base/settings.def base/settings.h base/stats.c base/stats.def base/stats.h \
 	base/str.c base/str.h base/util.h base/heap.h base/list.h

@@ -4,6 +4,11 @@
 
 #include "base/check.h"
 
+int str_compare(struct str a, struct str b) {
+    int order = memcmp(a.at, b.at, MIN(a.len, b.len));
+    return order != 0 ? order : (a.len > b.len) - (a.len < b.len);
+}
+
 struct str str_trim(struct str text) {
     while (text.len > 0 && isspace((unsigned char)text.at[0]))
         text = str_skip(text, 1);

@@ -83,6 +83,9 @@ static inline bool str_is(struct str text, const char *word) {
     return str_eq_nocase(text, str_of(word));
 }
 
+/* Orders by unsigned bytes, as memcmp() does. A prefix comes before what it begins. */
+int str_compare(struct str a, struct str b);
+
 /* Without the white space at either end. */
 struct str str_trim(struct str text);
 

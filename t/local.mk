@@ -7,7 +7,8 @@ t_memcached_clock_SOURCES = $(memcached_SOURCES) t/clock_control.c $(TEST_CLOCK)
 t_memcached_clock_LDADD = $(memcached_LDADD)
 
 if HAVE_CMOCKA
-unit_tests = t/unit/test_base t/unit/test_operations t/unit/test_memory t/unit/test_model \
+unit_tests = t/unit/test_grants \
+	t/unit/test_base t/unit/test_operations t/unit/test_memory t/unit/test_model \
 	t/unit/test_linearizable t/unit/test_allocation
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
@@ -18,6 +19,9 @@ fixture_libs = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 t_unit_test_base_SOURCES = t/unit/test_base.c t/unit/unit.h $(TEST_CLOCK)
 t_unit_test_base_LDADD = libbase.a $(CMOCKA_LIBS)
+
+t_unit_test_grants_SOURCES = t/unit/test_grants.c t/unit/unit.h
+t_unit_test_grants_LDADD = libbase.a $(CMOCKA_LIBS)
 
 t_unit_test_operations_SOURCES = t/unit/test_operations.c $(fixture_sources)
 t_unit_test_operations_LDADD = $(fixture_libs)
