@@ -8,6 +8,7 @@
 
 #include "engine/crawler.h"
 #include "engine/entry.h"
+#include "engine/ladder.h"
 #include "engine/rebalance.h"
 
 #define ROUNDS_PER_TURNOVER 8
@@ -121,7 +122,7 @@ static void evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot
     struct entry entry;
     uint64_t hash = hash_key(item_key(bucket_item(slot.bucket, slot.index)));
     entry_at(&entry, ctx, stripe, slot, hash);
-    entry_evict(&entry);
+    ladder_demote(&entry);
 }
 
 /* Returns the bytes freed: none if the slot has been hit or changed since the sweep. */
@@ -137,6 +138,7 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
         evict_slot(ctx, stripe, victim->slot);
     }
     stripe_unlock(stripe);
+    ladder_finish(ctx);
     return size;
 }
 
@@ -199,5 +201,6 @@ bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
         evict_slot(ctx, stripe, lowest);
     }
     stripe_unlock(stripe);
+    ladder_finish(ctx);
     return true;
 }

@@ -17,6 +17,7 @@ libengine_a_SOURCES += engine/walk.c engine/walk.h
 # Making room.
 libengine_a_SOURCES += engine/crawler.c engine/crawler.h
 libengine_a_SOURCES += engine/rebalance.c engine/rebalance.h
+libengine_a_SOURCES += engine/ladder.c engine/ladder.h
 libengine_a_SOURCES += engine/evict.c engine/evict.h
 libengine_a_SOURCES += engine/value.c engine/value.h
 libengine_a_SOURCES += engine/resize.c engine/resize.h
