@@ -2,6 +2,8 @@
 if HAVE_MCCTL
 bin_PROGRAMS += mcctl
 dist_man_MANS += doc/mcctl.1
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = tools/mcctl/completion/mcctl
 endif
 
 mcctl_SOURCES = \
