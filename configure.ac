@@ -12,9 +12,14 @@ AM_PROG_AR
 AC_PROG_RANLIB
 AC_PROG_SED
 PKG_PROG_PKG_CONFIG
+AC_ARG_VAR([CC_FOR_BUILD], [when cross-compiling, the C compiler for this machine])
+: "${CC_FOR_BUILD=cc}"
+AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
 QS_ADD_FLAGS([EXTRA_CFLAGS], [-fPIE -fstack-protector-strong -fstack-clash-protection])
 QS_ADD_FLAGS([EXTRA_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,--as-needed])
+# musl takes the size of a thread's stack from here, and would otherwise give it 128 KB.
+QS_ADD_FLAGS([EXTRA_LDFLAGS], [-Wl,-z,stack-size=0x800000])
 # A distribution may have chosen its own level, and the sanitizers do better without.
 AS_CASE(["$CPPFLAGS $CFLAGS"], [*_FORTIFY_SOURCE*|*-fsanitize=*], [],
   [QS_ADD_FLAGS([FORTIFY_CPPFLAGS], [-D_FORTIFY_SOURCE=2])])
@@ -22,7 +27,6 @@ AS_CASE(["$CPPFLAGS $CFLAGS"], [*_FORTIFY_SOURCE*|*-fsanitize=*], [],
 AS_CASE(["$CC $CFLAGS"], [*clang*|*-fsanitize=*|*-fno-lto*], [],
   [QS_ADD_FLAGS([EXTRA_CFLAGS], [-flto=auto])])
 
-LIBS="-lresolv $LIBS"
 LIBS="-lm $LIBS"
 PKG_CHECK_MODULES([EVENT], [libevent >= 2.1])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])

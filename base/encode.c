@@ -1,12 +1,11 @@
 #include "base/encode.h"
 
 #include <ctype.h>
-#include <resolv.h>
-
-/* Longer than any key in base64. */
-#define BASE64_TEXT_MAX 512
+#include <stdint.h>
 
 static const char hex_digits[16] = "0123456789ABCDEF";
+static const char base64_digits[64] =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
 static bool is_unreserved(unsigned char byte) {
     return isalnum(byte) || byte == '-' || byte == '.' || byte == '_' || byte == '~';
@@ -63,26 +62,41 @@ ssize_t percent_decode(struct str text, char *out, size_t room) {
     return (ssize_t)length;
 }
 
+/* Three bytes make a group of 24 bits, which four digits spell. `=` pads a short last group. */
 void base64_encode(struct buf *out, struct str bytes) {
-    size_t length = howmany(bytes.len, 3) * 4;
-    char *room = buf_reserve(out, length + 1);
-    if (room)
-        out->len += (size_t)b64_ntop((const unsigned char *)bytes.at, bytes.len, room, length + 1);
+    for (size_t i = 0; i < bytes.len; i += 3) {
+        size_t count = MIN(bytes.len - i, 3);
+        uint32_t group = 0;
+        char digits[4] = "====";
+        for (size_t j = 0; j < count; j++)
+            group |= (uint32_t)(unsigned char)bytes.at[i + j] << (16 - 8 * j);
+        for (size_t j = 0; j <= count; j++)
+            digits[j] = base64_digits[group >> (18 - 6 * j) & 63];
+        buf_put(out, (struct str){digits, sizeof digits});
+    }
 }
 
 ssize_t base64_decode(struct str text, char *out, size_t room) {
-    /* b64_pton reads a C string, and writes a spare byte after a padded last group. */
-    char source[BASE64_TEXT_MAX + 1];
-    unsigned char decoded[BASE64_TEXT_MAX];
-    if (text.len > BASE64_TEXT_MAX || memchr(text.at, '\0', text.len))
+    if (text.len % 4 != 0)
         return -1;
-    memcpy(source, text.at, text.len);
-    source[text.len] = '\0';
-    int length = b64_pton(source, decoded, sizeof decoded);
-    if (length < 0 || (size_t)length > room)
+    for (int padding = 0; padding < 2 && text.len > 0 && text.at[text.len - 1] == '='; padding++)
+        text.len--;
+    if (text.len * 6 / 8 > room)
         return -1;
-    memcpy(out, decoded, (size_t)length);
-    return length;
+    size_t length = 0;
+    uint32_t bits = 0; /* of which the lowest `pending` are yet to be written */
+    for (size_t i = 0, pending = 0; i < text.len; i++) {
+        const char *digit = memchr(base64_digits, text.at[i], sizeof base64_digits);
+        if (!digit)
+            return -1;
+        bits = bits << 6 | (uint32_t)(digit - base64_digits);
+        pending += 6;
+        if (pending >= 8) {
+            pending -= 8;
+            out[length++] = (char)(bits >> pending);
+        }
+    }
+    return (ssize_t)length;
 }
 
 bool key_is_word(struct str key) {

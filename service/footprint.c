@@ -1,10 +1,10 @@
 #include "service/footprint.h"
 
 #include <link.h>
-#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/heap.h"
 #include "base/settings.h"
 
 #define THREADS_PER_HEAP 8
@@ -12,7 +12,7 @@
 /* Each heap keeps a few freed buffers for itself, and by default every thread has one. Requests of
  * ordinary size allocate nothing, so sharing costs little. */
 bool footprint_share_heaps(void) {
-    mallopt(M_ARENA_MAX, (int)howmany(settings.num_threads, THREADS_PER_HEAP));
+    heap_limit_count((int)howmany(settings.num_threads, THREADS_PER_HEAP));
     return true;
 }
 

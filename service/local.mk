@@ -15,8 +15,20 @@ tools_options_doc_LDADD = libbase.a
 nodist_man_MANS = memcached.1
 CLEANFILES += memcached.1
 
-memcached.1: tools/options-doc$(EXEEXT)
-	$(AM_V_GEN)tools/options-doc man >$@.tmp && mv $@.tmp $@
+# The man page is written during the build, so its writer must run on the machine that builds.
+if CROSS_COMPILING
+man_writer = tools/options-doc-native
+else
+man_writer = tools/options-doc$(EXEEXT)
+endif
+CLEANFILES += tools/options-doc-native
+
+tools/options-doc-native: $(tools_options_doc_SOURCES) $(libbase_a_SOURCES) config.h
+	$(AM_V_CCLD)$(MKDIR_P) tools && $(CC_FOR_BUILD) -I$(srcdir) -D_GNU_SOURCE -include config.h \
+		-pthread -o $@ $(filter %.c,$^) -lm
+
+memcached.1: $(man_writer)
+	$(AM_V_GEN)$(man_writer) man >$@.tmp && mv $@.tmp $@
 
 .PHONY: options-doc
 options-doc: tools/options-doc$(EXEEXT)

@@ -119,7 +119,22 @@ TEST(encodings_are_printable_and_reversible) {
     check_round_trips(base64_encode, base64_decode);
     assert_int_equal(percent_decode(STR("%4"), out, sizeof out), -1);
     assert_int_equal(percent_decode(STR("%zz"), out, sizeof out), -1);
-    assert_int_equal(base64_decode(STR("a*=="), out, sizeof out), -1);
+}
+
+TEST(base64_is_that_of_rfc_4648) {
+    static const char *const spelled[] = {"", "Zg==", "Zm8=", "Zm9v", "Zm9vYg==", "Zm9vYmE="};
+    static const char *const bad[] = {"a*==", "Zg", "Zg=", "Z===", "====", "Zg==Zg==", "Z=g="};
+    char out[8];
+    for (size_t length = 0; length < COUNT_OF(spelled); length++) {
+        struct buf text = {0};
+        base64_encode(&text, (struct str){"fooba", length});
+        assert_str(buf_str(&text), str_of(spelled[length]));
+        buf_free(&text);
+    }
+    assert_int_equal(base64_decode(STR("+/+/"), out, sizeof out), 3);
+    assert_memory_equal(out, "\xfb\xff\xbf", 3);
+    for (size_t i = 0; i < COUNT_OF(bad); i++)
+        assert_int_equal(base64_decode(str_of(bad[i]), out, sizeof out), -1);
 }
 
 TEST(a_region_gives_back_only_whole_pages) {
@@ -195,6 +210,7 @@ int main(void) {
         cmocka_unit_test(text_is_cut_trimmed_and_compared),
         cmocka_unit_test(a_buffer_grows_to_fit_what_is_printed),
         cmocka_unit_test(encodings_are_printable_and_reversible),
+        cmocka_unit_test(base64_is_that_of_rfc_4648),
         cmocka_unit_test(a_region_gives_back_only_whole_pages),
         cmocka_unit_test(counters_add_up_and_a_reset_spares_levels),
         cmocka_unit_test(a_level_never_reads_below_zero),
