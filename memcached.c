@@ -122,6 +122,7 @@ static const struct module {
     {auth_start, auth_stop},
     {start_listening, listen_close},
     {open_cache, close_cache},
+    {process_lock_memory, NULL},
     {admin_start, admin_stop},
     {start_metrics, http_stop},
     {load_cache, save_cache},

@@ -9,7 +9,11 @@
 #include "base/region.h"
 #include "base/stats.h"
 
+#define PAGE_MIN (4 * KB)
+/* Each class in use leaves a page partly empty, so a cache should have many more pages than there
+ * are classes. It makes do with fewer if they can then be as large as the system's pages. */
 #define PAGES_WANTED 2048
+#define PAGES_NEEDED 512
 #define CHUNK_MIN 24
 /* What a page costs beside itself: its struct page, and the crawler's note of it. */
 #define PAGE_BOOKKEEPING 32
@@ -22,16 +26,17 @@
 
 struct free_chunk {
     uint64_t zero;
-    uint32_t next; /* offset in the page */
+    uint16_t next; /* offset in the page */
 } __attribute__((packed));
 
 /* Guarded by the lock of its class, or by the pool's while it has none. */
 struct page {
     uint32_t next, previous;
-    uint32_t first_free;
+    uint16_t first_free; /* offset in the page */
     uint16_t free_count;
     _Atomic uint8_t cls;
     bool draining;
+    bool released; /* always guarded by the pool's lock */
 };
 
 struct slab_class {
@@ -67,7 +72,7 @@ static char *page_start(uint32_t page) {
     return slabs.arena + ((size_t)page << slabs.page_shift);
 }
 
-static void list_push(uint32_t *list, uint32_t page) {
+static void push_page(uint32_t *list, uint32_t page) {
     pages[page].next = *list;
     pages[page].previous = NO_PAGE;
     if (*list != NO_PAGE)
@@ -75,7 +80,7 @@ static void list_push(uint32_t *list, uint32_t page) {
     *list = page;
 }
 
-static uint32_t list_remove(uint32_t *list, uint32_t page) {
+static uint32_t remove_page(uint32_t *list, uint32_t page) {
     uint32_t next = pages[page].next;
     uint32_t previous = pages[page].previous;
     *(previous == NO_PAGE ? list : &pages[previous].next) = next;
@@ -102,6 +107,11 @@ static uint32_t extend_arena(void) {
     return page;
 }
 
+static uint32_t take_released(void) {
+    pages[pool.released].released = false;
+    return remove_page(&pool.released, pool.released);
+}
+
 static bool pool_is_dry(void) {
     return pool.empty_count == 0 && pool.resident >= pool.allowed;
 }
@@ -110,11 +120,10 @@ static uint32_t pool_take(void) {
     uint32_t page = NO_PAGE;
     pthread_mutex_lock(&pool.lock);
     if (pool.empty != NO_PAGE) {
-        page = list_remove(&pool.empty, pool.empty);
+        page = remove_page(&pool.empty, pool.empty);
         pool.empty_count--;
     } else if (pool.resident < pool.allowed) {
-        page =
-            pool.released != NO_PAGE ? list_remove(&pool.released, pool.released) : extend_arena();
+        page = pool.released != NO_PAGE ? take_released() : extend_arena();
         pool.resident += page != NO_PAGE;
     }
     pthread_mutex_unlock(&pool.lock);
@@ -124,17 +133,29 @@ static uint32_t pool_take(void) {
 static void pool_put(uint32_t page) {
     pthread_mutex_lock(&pool.lock);
     pages[page].cls = NO_CLASS;
-    list_push(&pool.empty, page);
+    push_page(&pool.empty, page);
     pool.empty_count++;
     pthread_mutex_unlock(&pool.lock);
+}
+
+/* Where several of our pages share one of the system's, the last of them takes it along. */
+static void put_released(uint32_t page) {
+    push_page(&pool.released, page);
+    pages[page].released = true;
+    uint32_t sharing = (uint32_t)howmany(region_system_page(), slabs.page_size);
+    uint32_t first = page - page % sharing;
+    for (uint32_t other = first; other < MIN(first + sharing, pool.high_water); other++) {
+        if (!pages[other].released)
+            return;
+    }
+    region_release(&pool.arena, (size_t)first << slabs.page_shift, sharing * slabs.page_size);
 }
 
 bool slabs_release_page(void) {
     pthread_mutex_lock(&pool.lock);
     uint32_t page = pool.empty;
     if (page != NO_PAGE) {
-        list_push(&pool.released, list_remove(&pool.empty, page));
-        region_release(&pool.arena, (size_t)page << slabs.page_shift, slabs.page_size);
+        put_released(remove_page(&pool.empty, page));
         pool.empty_count--;
         pool.resident--;
     }
@@ -180,17 +201,17 @@ static void unlock_class(struct slab_class *cls) {
 
 static void push_free(struct page *page, void *chunk) {
     *(struct free_chunk *)chunk = (struct free_chunk){.next = page->first_free};
-    page->first_free = (uint32_t)((size_t)((char *)chunk - slabs.arena) & (slabs.page_size - 1));
+    page->first_free = (uint16_t)((size_t)((char *)chunk - slabs.arena) & (slabs.page_size - 1));
     page->free_count++;
 }
 
 static void enlist_page(struct slab_class *cls, uint32_t page) {
-    list_push(&cls->partial, page);
+    push_page(&cls->partial, page);
     cls->free_count += pages[page].free_count;
 }
 
 static void delist_page(struct slab_class *cls, uint32_t page) {
-    list_remove(&cls->partial, page);
+    remove_page(&cls->partial, page);
     cls->free_count -= pages[page].free_count;
 }
 
@@ -450,7 +471,7 @@ static void choose_groups(void) {
 
 /* The limit can be raised later, as far as the machine's memory if the address space allows. */
 static bool reserve_arena(size_t limit) {
-    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * region_system_page();
     struct rlimit address_space;
     getrlimit(RLIMIT_AS, &address_space);
     slabs.capacity = MAX(limit, MIN(machine, address_space.rlim_cur / 4));
@@ -462,10 +483,16 @@ static bool reserve_arena(size_t limit) {
     return true;
 }
 
+static size_t choose_page_size(size_t limit) {
+    size_t size = SLAB_PAGE_MAX;
+    while (size > PAGE_MIN &&
+           limit / size < (size > region_system_page() ? PAGES_WANTED : PAGES_NEEDED))
+        size /= 2;
+    return size;
+}
+
 bool slabs_init(size_t limit, unsigned threads) {
-    slabs.page_size = MIN((size_t)sysconf(_SC_PAGESIZE), SLAB_PAGE_MAX);
-    while (slabs.page_size < SLAB_PAGE_MAX && slabs.page_size * 2 * PAGES_WANTED <= limit)
-        slabs.page_size *= 2;
+    slabs.page_size = choose_page_size(limit);
     slabs.page_shift = (unsigned)__builtin_ctzll(slabs.page_size);
     slabs.item_chunk_max = MIN(slabs.page_size / 8, SLAB_ITEM_CHUNK_MAX);
     if (!reserve_arena(limit) ||

@@ -14,6 +14,9 @@ struct region {
     size_t usable; /* bytes from `start` that may be touched; never falls */
 };
 
+/* The size of the kernel's pages: 4 KB on x86-64, and up to 64 KB on arm64. */
+size_t region_system_page(void);
+
 bool region_reserve(struct region *region, size_t size);
 void region_free(struct region *region);
 
@@ -26,5 +29,6 @@ void region_prefer_huge(struct region *region, size_t offset, size_t size);
 /* Takes the range's memory now rather than at its first use. Its contents stay. */
 void region_populate(struct region *region, size_t offset, size_t size);
 
-/* Gives the range's memory back to the system. It stays usable, and reads as zero. */
+/* Gives back the system's pages that lie wholly in the range. They stay usable, and read as zero.
+ */
 void region_release(struct region *region, size_t offset, size_t size);

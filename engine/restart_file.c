@@ -117,7 +117,7 @@ static bool sync_folder(void) {
     int folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         return errno == EACCES && syncfs(temporary) == 0; /* we may write it, but not list it */
-    bool synced = fsync(folder) == 0;
+    bool synced = fsync(folder) == 0 || errno == EINVAL;  /* some file systems cannot sync one */
     close(folder);
     return synced;
 }
@@ -127,7 +127,9 @@ bool restart_file_claim(const char *path, int *saved) {
         return false;
     enum content content = open_saved(path, saved);
     bool claimed = content != CONTENT_NOT_OURS;
-    if (claimed && content != CONTENT_NONE && (unlink(path) != 0 || !sync_folder()))
+    /* The first sync is a trial, so that a folder where it fails does not cost the file. */
+    if (claimed && content != CONTENT_NONE &&
+        (!sync_folder() || unlink(path) != 0 || !sync_folder()))
         claimed = log_failure("-e: cannot remove %s, as loading it must: %m", path);
     if (!claimed) {
         if (*saved >= 0)

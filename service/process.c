@@ -60,17 +60,18 @@ bool process_set_limits(void) {
         getrlimit(RLIMIT_CORE, &limit);
         setrlimit(RLIMIT_CORE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     }
-    if (settings.lock_memory) {
+    if (settings.lock_memory)
         setrlimit(RLIMIT_MEMLOCK, &unlimited);
-        getrlimit(RLIMIT_MEMLOCK, &limit);
-        /* Under a limit, locking would make later allocations fail. */
-        if (limit.rlim_cur != RLIM_INFINITY)
-            log_line(
-                "-k: memory is not locked, as that needs no limit on it (ulimit -l unlimited)");
-        else if (mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0)
-            log_line("-k: memory is not locked: %m");
-    }
     return raise_file_limit();
+}
+
+/* The kernel counts all of the cache's reserved address space against the limit. So it refuses now
+ * if the limit is too low, rather than making an allocation fail later. */
+bool process_lock_memory(void) {
+    if (settings.lock_memory && mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) != 0)
+        log_line("-k: memory is not locked, as that needs CAP_IPC_LOCK or no limit on it "
+                 "(ulimit -l unlimited)");
+    return true;
 }
 
 bool process_drop_root(void) {

@@ -4,8 +4,11 @@
 
 #include <stdbool.h>
 
-/* Raises the limits that the settings need, and under -k locks memory. Needs root's rights most. */
+/* Raises the limits that the settings need. Needs root's rights most. */
 bool process_set_limits(void);
+
+/* Under -k, keeps memory out of swap. Call it once the cache is open and the user is final. */
+bool process_lock_memory(void);
 
 /* Becomes the user of -u, if we are root. */
 bool process_drop_root(void);

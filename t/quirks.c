@@ -1,0 +1,37 @@
+/* Lets t/memcached-clock see the system as other machines show it. The linker sends the daemon's
+ * calls here, and the environment says what differs:
+ *
+ *     QUIRK_PAGE_SIZE=BYTES     the size of the kernel's pages
+ *     QUIRK_FOLDER_SYNC=ERRNO   the error with which fsync() fails on a folder
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+long __real_sysconf(int name);
+int __real_fsync(int fd);
+
+/* 0 if it is not set. */
+static long quirk(const char *name) {
+    const char *value = getenv(name);
+    return value ? strtol(value, NULL, 10) : 0;
+}
+
+__attribute__((used)) long __wrap_sysconf(int name) {
+    long page_size = quirk("QUIRK_PAGE_SIZE");
+    if (page_size && name == _SC_PAGESIZE)
+        return page_size;
+    if (page_size && name == _SC_PHYS_PAGES)
+        return __real_sysconf(name) * __real_sysconf(_SC_PAGESIZE) / page_size;
+    return __real_sysconf(name);
+}
+
+__attribute__((used)) int __wrap_fsync(int fd) {
+    struct stat file;
+    int error = (int)quirk("QUIRK_FOLDER_SYNC");
+    if (!error || fstat(fd, &file) != 0 || !S_ISDIR(file.st_mode))
+        return __real_fsync(fd);
+    errno = error;
+    return -1;
+}
