@@ -47,7 +47,7 @@ static void stats_cachedump(struct session *session, const struct request *reque
 
 static void stats_detail(struct session *session, const struct request *request) {
     if (request->arg_count == 2 && str_is(request->args[1], "dump"))
-        detail_dump(&session->reply->bytes);
+        detail_dump(&session->reply->bytes, NULL);
     else if (request->arg_count == 2 && detail_switch(request->args[1]))
         answer(session, request, "OK");
     else

@@ -2,6 +2,7 @@
 libprotocol_a_SOURCES += \
 	admin/admin.h admin/audit.c admin/audit.h \
 	admin/auth.c admin/auth.h admin/commands.c admin/cyrus.h \
+	admin/latency.c admin/latency.h admin/password_file.c admin/password_file.h \
 	admin/passwords.c admin/passwords.h admin/detail.c admin/detail.h admin/dump.c admin/dump.h \
 	admin/hotkeys.c admin/hotkeys.h admin/job.h admin/prefix.c admin/prefix.h \
 	admin/prometheus.c admin/prometheus.h admin/report.c admin/report.h admin/sizes.c admin/sizes.h \

@@ -1,40 +1,41 @@
 #include "admin/passwords.h"
 
-#define FILE_BYTES_MAX MB
+#include <stdlib.h>
+#include <sys/random.h>
 
-/* Padded with zeros to one size, so that comparing two tells nothing of their lengths. */
-union credential {
-    struct {
-        uint16_t user_length, password_length;
-        char text[CREDENTIAL_BYTES_MAX];
-    };
-    uint64_t words[(CREDENTIAL_BYTES_MAX + 4) / 8];
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+struct entry {
+    uint64_t hash;
+    struct str user, password;
 };
 
-_Static_assert((CREDENTIAL_BYTES_MAX + 4) % 8 == 0, "the words must cover the text");
+static struct entry make_entry(const struct passwords *passwords, struct str user,
+                               struct str password) {
+    uint64_t of_user = XXH3_64bits_withSeed(user.at, user.len, passwords->seed);
+    return (struct entry){XXH3_64bits_withSeed(password.at, password.len, of_user), user, password};
+}
 
-static bool make_credential(union credential *credential, struct str user, struct str password) {
-    if (user.len + password.len > CREDENTIAL_BYTES_MAX)
-        return false;
-    *credential = (union credential){.user_length = (uint16_t)user.len,
-                                     .password_length = (uint16_t)password.len};
-    memcpy(mempcpy(credential->text, user.at, user.len), password.at, password.len);
-    return true;
+/* The texts are compared only if the hashes agree, which a wrong guess cannot arrange. */
+static int compare_entries(const void *left, const void *right) {
+    const struct entry *a = left;
+    const struct entry *b = right;
+    if (a->hash != b->hash)
+        return a->hash < b->hash ? -1 : 1;
+    int order = str_compare(a->user, b->user);
+    return order != 0 ? order : str_compare(a->password, b->password);
+}
+
+static size_t entry_count(const struct passwords *passwords) {
+    return passwords->entries.len / sizeof(struct entry);
 }
 
 bool passwords_match(const struct passwords *passwords, struct str user, struct str password) {
-    union credential offered;
-    if (!make_credential(&offered, user, password))
-        return false;
-    const union credential *known = (const union credential *)passwords->credentials.data;
-    bool found = false;
-    for (size_t i = 0; i < passwords->credentials.len / sizeof *known; i++) {
-        volatile uint64_t difference = 0; /* so that the compiler cannot stop at the first */
-        for (size_t word = 0; word < COUNT_OF(offered.words); word++)
-            difference |= known[i].words[word] ^ offered.words[word];
-        found |= difference == 0;
-    }
-    return found;
+    struct entry offered = make_entry(passwords, user, password);
+    return entry_count(passwords) > 0 &&
+           bsearch(&offered, passwords->entries.data, entry_count(passwords), sizeof offered,
+                   compare_entries);
 }
 
 static bool has_control_byte(struct str line) {
@@ -45,53 +46,62 @@ static bool has_control_byte(struct str line) {
     return false;
 }
 
-/* Returns what is wrong with the line, or NULL. */
-static const char *add_line(struct passwords *passwords, struct str line) {
+/* These two return what is wrong with the line, or NULL. */
+
+static const char *add_entry(struct passwords *passwords, struct str user, struct str password) {
+    if (user.len == 0 || password.len == 0)
+        return "expected user:password";
+    if (user.len + password.len > CREDENTIAL_BYTES_MAX)
+        return "the user and password are too long";
+    struct entry entry = make_entry(passwords, user, password);
+    buf_put(&passwords->entries, (struct str){(const char *)&entry, sizeof entry});
+    return passwords->entries.failed ? "out of memory" : NULL;
+}
+
+static const char *add_line(struct passwords *passwords, struct str line,
+                            enum password_format format) {
     if (has_control_byte(line))
         return "holds a control character; save the file as UTF-8, with LF or CRLF line ends";
     if (line.len == 0 || line.at[0] == '#')
         return NULL;
     struct str user = str_trim(str_cut(&line, ':'));
-    struct str password = str_trim(line);
-    union credential credential;
-    if (user.len == 0 || password.len == 0)
-        return "expected user:password";
-    if (!make_credential(&credential, user, password))
-        return "the user and password are too long";
-    buf_put(&passwords->credentials, (struct str){(const char *)&credential, sizeof credential});
-    return passwords->credentials.failed ? "out of memory" : NULL;
+    const char *fault = add_entry(passwords, user, str_trim(line));
+    if (fault || format == PASSWORDS_PLAIN)
+        return fault;
+    return add_entry(passwords, user, str_trim(str_cut(&line, ':')));
 }
 
-bool passwords_parse(struct passwords *passwords, struct str text, struct buf *why) {
+static bool add_lines(struct passwords *passwords, enum password_format format, struct buf *why) {
+    struct str text = buf_str(&passwords->text);
     for (unsigned number = 1; text.len > 0; number++) {
         struct str line = str_cut(&text, '\n');
         if (str_starts_with(line, BYTE_ORDER_MARK)) /* on any line, where files were joined */
             line = str_skip(line, BYTE_ORDER_MARK.len);
-        const char *fault = add_line(passwords, str_trim(line));
+        const char *fault = add_line(passwords, str_trim(line), format);
         if (fault) {
             buf_printf(why, "line %u: %s", number, fault);
-            passwords_free(passwords);
             return false;
         }
     }
-    if (passwords->credentials.len == 0)
-        buf_put(why, STR("holds no user:password line"));
-    return passwords->credentials.len > 0;
+    if (entry_count(passwords) == 0)
+        buf_put(why, passwords->text.failed ? STR("out of memory")
+                                            : STR("holds no user:password line"));
+    return entry_count(passwords) > 0;
 }
 
-bool passwords_load(struct passwords *passwords, const char *path, struct buf *why) {
-    struct buf text = {0};
-    bool loaded = false;
-    if (!buf_read_file(&text, path, FILE_BYTES_MAX + 1))
-        buf_printf(why, "%m");
-    else if (text.len > FILE_BYTES_MAX)
-        buf_printf(why, "is larger than %zu bytes", FILE_BYTES_MAX);
-    else
-        loaded = passwords_parse(passwords, buf_str(&text), why);
-    buf_free(&text);
-    return loaded;
+bool passwords_parse(struct passwords *passwords, struct str text, enum password_format format,
+                     struct buf *why) {
+    CHECK(getrandom(&passwords->seed, sizeof passwords->seed, 0) == sizeof passwords->seed);
+    buf_put(&passwords->text, text);
+    if (!add_lines(passwords, format, why)) {
+        passwords_free(passwords);
+        return false;
+    }
+    qsort(passwords->entries.data, entry_count(passwords), sizeof(struct entry), compare_entries);
+    return true;
 }
 
 void passwords_free(struct passwords *passwords) {
-    buf_free(&passwords->credentials);
+    buf_free(&passwords->text);
+    buf_free(&passwords->entries);
 }

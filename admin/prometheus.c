@@ -1,5 +1,6 @@
 #include "admin/prometheus.h"
 
+#include "admin/latency.h"
 #include "admin/snapshot.h"
 
 struct page {
@@ -52,4 +53,5 @@ void prometheus_render(struct buf *out) {
                 put_sample(&page, info->group_metric, info, group);
         }
     }
+    latency_render(&page.snapshot.totals, out);
 }

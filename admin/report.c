@@ -5,6 +5,7 @@
 
 #include "admin/detail.h"
 #include "admin/hotkeys.h"
+#include "admin/latency.h"
 #include "admin/sizes.h"
 #include "admin/snapshot.h"
 #include "base/encode.h"
@@ -97,7 +98,7 @@ static void send_hot_keys(struct report *report, enum hot_measure measure, const
     struct hot_key keys[HOT_KEYS_LISTED];
     size_t count = hotkeys_rank(measure, keys);
     for (size_t i = 0; i < count; i++) {
-        percent_encode(&report->value, (struct str){keys[i].name, keys[i].length});
+        percent_escape(&report->value, (struct str){keys[i].name, keys[i].length});
         buf_printf(&report->value, " %" PRIu64, keys[i].per_second);
         send_as(report, "%s:%zu", name, i + 1);
     }
@@ -181,6 +182,7 @@ static bool send_subject(struct report *report, struct str subject, bool in_text
         send_hot_keys(report, HOT_BYTES, "bytes");
     } else if (str_is(subject, "reset")) {
         stats_reset();
+        latency_reset();
         detail_reset();
     } else {
         return str_is(subject, "extstore"); /* there is no flash tier, so nothing to say */
@@ -191,7 +193,7 @@ static bool send_subject(struct report *report, struct str subject, bool in_text
 static bool send_detail(struct report *report, struct str action) {
     if (!str_is(action, "dump"))
         return detail_switch(action);
-    detail_dump(&report->value);
+    detail_dump(&report->value, NULL);
     send_as(report, "detailed");
     return true;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "admin/dump.h"
+#include "admin/latency.h"
 #include "base/clock.h"
 #include "proto.h"
 
@@ -43,6 +44,21 @@ static void compute_commands(struct snapshot *snapshot) {
     const uint64_t *sums = snapshot->totals.groups[0];
     values[COMPUTED_cmd_get] = sums[GROUP_COUNTER_get_hits] + counters[COUNTER_get_misses];
     values[COMPUTED_cmd_touch] = sums[GROUP_COUNTER_touch_hits] + counters[COUNTER_touch_misses];
+    for (unsigned group = 1; group < STAT_GROUPS; group++) {
+        const uint64_t *own = snapshot->totals.groups[group];
+        uint64_t swaps = own[GROUP_COUNTER_cas_hits] + own[GROUP_COUNTER_cas_badval];
+        snapshot->computed[group][COMPUTED_group_sets] =
+            own[GROUP_COUNTER_cmd_set] - MIN(swaps, own[GROUP_COUNTER_cmd_set]);
+    }
+}
+
+static void compute_latency(struct snapshot *snapshot) {
+    uint64_t *values = snapshot->computed[0];
+    struct recent_latency recent;
+    latency_recent(&recent);
+    values[COMPUTED_latency_p50_us] = recent.on_keys.p50_us;
+    values[COMPUTED_latency_p99_us] = recent.on_keys.p99_us;
+    values[COMPUTED_latency_p999_us] = recent.on_keys.p999_us;
 }
 
 static void compute_memory(struct snapshot *snapshot) {
@@ -50,6 +66,7 @@ static void compute_memory(struct snapshot *snapshot) {
     struct cache_usage usage;
     cache_usage(&usage);
     values[COMPUTED_limit_maxbytes] = (uint64_t)settings.maxbytes;
+    values[COMPUTED_lru_crawler_enabled] = (uint64_t)settings.lru_crawler;
     values[COMPUTED_lru_crawler_running] = usage.crawling || dump_is_running();
     values[COMPUTED_hash_bytes] = usage.table_bytes;
     values[COMPUTED_hash_is_expanding] = usage.table_resizing;
@@ -76,6 +93,7 @@ void snapshot_take(struct snapshot *snapshot) {
     stats_sum(&snapshot->totals);
     compute_process(snapshot);
     compute_commands(snapshot);
+    compute_latency(snapshot);
     compute_memory(snapshot);
 }
 

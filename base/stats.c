@@ -52,6 +52,13 @@ static uint64_t sum_group(unsigned group, unsigned index) {
     return not_negative(sum);
 }
 
+static uint64_t sum_durations(enum command_kind kind, unsigned cell) {
+    uint64_t sum = 0;
+    for (struct stats *stats = all_threads; stats; stats = stats->next)
+        sum += load_relaxed(&stats->durations[kind][cell]);
+    return sum;
+}
+
 void stats_sum(struct stat_totals *totals) {
     memset(totals->groups[0], 0, sizeof totals->groups[0]);
     pthread_mutex_lock(&lock);
@@ -62,6 +69,10 @@ void stats_sum(struct stat_totals *totals) {
             totals->groups[group][i] = sum_group(group, i) - baseline.groups[group][i];
             totals->groups[0][i] += totals->groups[group][i];
         }
+    }
+    for (enum command_kind kind = 0; kind < COMMAND_KINDS; kind++) {
+        for (unsigned i = 0; i < DURATION_CELLS; i++)
+            totals->durations[kind][i] = sum_durations(kind, i) - baseline.durations[kind][i];
     }
     pthread_mutex_unlock(&lock);
 }
@@ -75,6 +86,10 @@ void stats_reset(void) {
             baseline.counters[info->index] = sum_counter(info->index);
         for (unsigned group = 1; info->grouped && group < STAT_GROUPS; group++)
             baseline.groups[group][info->index] = sum_group(group, info->index);
+    }
+    for (enum command_kind kind = 0; kind < COMMAND_KINDS; kind++) {
+        for (unsigned i = 0; i < DURATION_CELLS; i++)
+            baseline.durations[kind][i] = sum_durations(kind, i);
     }
     pthread_mutex_unlock(&lock);
 }

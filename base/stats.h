@@ -37,9 +37,24 @@ enum computed {
     COMPUTED_STATS
 };
 
+/* The kinds of command that have a histogram of durations each; see admin/latency.h. */
+enum command_kind {
+    KIND_OTHER,
+    KIND_GET,
+    KIND_SET,
+    KIND_DELETE,
+    KIND_ARITH,
+    KIND_TOUCH,
+    COMMAND_KINDS
+};
+
+/* A histogram is its buckets, followed by the sum of its durations in nanoseconds. */
+enum { DURATION_BUCKETS = 72, DURATION_SUM = DURATION_BUCKETS, DURATION_CELLS };
+
 struct stats {
     _Atomic uint64_t counters[COUNTERS];
     _Atomic uint64_t groups[STAT_GROUPS][GROUP_COUNTERS];
+    _Atomic uint64_t durations[COMMAND_KINDS][DURATION_CELLS];
     struct stats *next;
 };
 
@@ -54,6 +69,7 @@ struct stats {
 struct stat_totals {
     uint64_t counters[COUNTERS];
     uint64_t groups[STAT_GROUPS][GROUP_COUNTERS];
+    uint64_t durations[COMMAND_KINDS][DURATION_CELLS];
 };
 
 /* The reports that list statistics: plain `stats`, `stats items` and so on. */

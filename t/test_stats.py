@@ -132,7 +132,7 @@ def test_hot_keys_stand_out_among_cold_ones_and_fade(start):
     daemon.advance(1)
     hot = client.stats("hotkeys")
     key, rate = hot["requests:1"].split()
-    assert key == "hot%23" and 10_000 < int(rate) < 30_000  # 20,000 in the clock's one second.
+    assert key == "hot#" and 10_000 < int(rate) < 30_000  # 20,000 in the clock's one second.
     assert hot["bytes:1"].split()[0] == "heavy"
     daemon.advance(600)
     assert client.stats("hotkeys") == {}

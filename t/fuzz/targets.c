@@ -61,7 +61,7 @@ void fuzz_options(struct str input) {
 void fuzz_passwords(struct str input) {
     struct passwords passwords = {0};
     struct buf why = {0};
-    bool parsed = passwords_parse(&passwords, input, &why);
+    bool parsed = passwords_parse(&passwords, input, PASSWORDS_WITH_FIELDS, &why);
     CHECK(parsed == (why.len == 0));
     struct str password = str_cut(&input, '\n');
     struct str user = str_trim(str_cut(&password, ':'));
