@@ -61,7 +61,7 @@ static _Atomic uint64_t spare_classes[SLAB_CLASSES_MAX / 64];
 static struct {
     pthread_mutex_t lock;
     struct region arena, page_table;
-    size_t limit, set_aside;
+    size_t limit, set_aside[ASIDE_USES];
     uint32_t empty;    /* list of pages that are resident and unused */
     uint32_t released; /* list of pages whose memory went back to the system */
     /* Written under the lock, and read without. */
@@ -166,7 +166,9 @@ bool slabs_release_page(void) {
 static void set_budget(size_t *field, size_t bytes) {
     pthread_mutex_lock(&pool.lock);
     *field = bytes;
-    size_t for_pages = pool.limit - MIN(pool.limit, pool.set_aside);
+    size_t for_pages = pool.limit;
+    for (size_t use = 0; use < ASIDE_USES; use++)
+        for_pages -= MIN(for_pages, pool.set_aside[use]);
     pool.allowed = (uint32_t)(for_pages / (slabs.page_size + PAGE_BOOKKEEPING));
     pthread_mutex_unlock(&pool.lock);
 }
@@ -175,8 +177,8 @@ void slabs_set_limit(size_t limit) {
     set_budget(&pool.limit, limit);
 }
 
-void slabs_set_aside(size_t bytes) {
-    set_budget(&pool.set_aside, bytes);
+void slabs_set_aside(enum aside_use use, size_t bytes) {
+    set_budget(&pool.set_aside[use], bytes);
 }
 
 bool slabs_over_budget(void) {
@@ -504,7 +506,7 @@ bool slabs_init(size_t limit, unsigned threads) {
 
     pool.empty = pool.released = NO_PAGE;
     pool.empty_count = pool.resident = pool.high_water = 0;
-    pool.set_aside = 0;
+    memset(pool.set_aside, 0, sizeof pool.set_aside);
     slabs_set_limit(limit);
     return true;
 }

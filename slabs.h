@@ -93,9 +93,10 @@ bool slabs_drain_begin(bool desperate, struct page_view *page);
 void slabs_drain_chunk(const struct page_view *page, void *chunk);
 bool slabs_drain_end(const struct page_view *page);
 
-/* The budget. Pages get what is left of the limit after `set_aside`, which is for the table. */
+/* The budget. Pages get what is left of the limit after the memory set aside for these uses. */
+enum aside_use { ASIDE_TABLE, ASIDE_DICTIONARIES, ASIDE_FLASH, ASIDE_USES };
 void slabs_set_limit(size_t limit);
-void slabs_set_aside(size_t bytes);
+void slabs_set_aside(enum aside_use use, size_t bytes);
 bool slabs_over_budget(void);
 /* Gives one page of the pool back to the system; false if the pool is empty. */
 bool slabs_release_page(void);

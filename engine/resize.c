@@ -40,7 +40,7 @@ static size_t overhead(uint32_t rows) {
 }
 
 static void set_aside(void) {
-    slabs_set_aside(overhead(MAX(resize.awaited_rows, assoc_rows())));
+    slabs_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, assoc_rows())));
 }
 
 /* Nothing can evict a draft, so a limit that left no room for them would empty the cache. */
