@@ -16,6 +16,9 @@ AC_ARG_VAR([CC_FOR_BUILD], [when cross-compiling, the C compiler for this machin
 : "${CC_FOR_BUILD=cc}"
 AM_CONDITIONAL([CROSS_COMPILING], [test "$cross_compiling" = yes])
 
+AC_CHECK_SIZEOF([void *])
+AS_IF([test "$ac_cv_sizeof_void_p" != 8], [AC_MSG_ERROR([quickslab needs a 64-bit system])])
+
 QS_ADD_FLAGS([EXTRA_CFLAGS], [-fPIE -fstack-protector-strong -fstack-clash-protection])
 QS_ADD_FLAGS([EXTRA_LDFLAGS], [-pie -Wl,-z,relro -Wl,-z,now -Wl,--as-needed])
 # musl takes the size of a thread's stack from here, and would otherwise give it 128 KB.

@@ -28,6 +28,14 @@ step() {
     rm "$log"
 }
 
+# silent COMMAND...: fails unless it also prints nothing. Some checkers only print their complaints.
+silent() {
+    local complaints
+    complaints=$("$@" 2>&1) || complaints+=" ($1 failed)"
+    echo "$complaints"
+    [[ -z $complaints ]]
+}
+
 # install_packages PACKAGE...: installs those that are missing. A server among them, such as the
 # original memcached, is neither started now nor at the next boot.
 install_packages() (
@@ -63,9 +71,11 @@ prepare_source() {
     autoreconf --install build/source
 }
 
-# configure_build NAME: makes build/NAME ready for make, with every feature on.
+# configure_build NAME [ARGUMENT...]: makes build/NAME ready for make, with every feature on that
+# the arguments for configure do not turn off.
 configure_build() (
     mkdir -p "build/$1"
     cd "build/$1"
-    [[ Makefile -nt ../source/configure ]] || ../source/configure --quiet "${FEATURES[@]/#/--enable-}"
+    [[ Makefile -nt ../source/configure ]] ||
+        ../source/configure --quiet "${FEATURES[@]/#/--enable-}" "${@:2}"
 )

@@ -38,6 +38,7 @@ systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 dist_systemdunit_DATA = service/memcached.socket
 dist_pkgdata_DATA = service/memcached.conf.default
+manual = $(srcdir)/doc/*.md $(srcdir)/doc/*.svg
 installed_config = $(DESTDIR)$(sysconfdir)/memcached.conf
 installed_unit = $(DESTDIR)$(systemdunitdir)/memcached.service
 
@@ -50,21 +51,21 @@ install-data-local:
 		$(srcdir)/service/memcached.service.in >'$(installed_unit)'
 	chmod 644 '$(installed_unit)'
 	$(INSTALL_DATA) $(srcdir)/service/quickslab.sysusers '$(DESTDIR)$(sysusersdir)/quickslab.conf'
-	$(INSTALL_DATA) $(srcdir)/doc/*.md '$(DESTDIR)$(docdir)'
+	$(INSTALL_DATA) $(manual) '$(DESTDIR)$(docdir)'
 	test -e '$(installed_config)' || \
 		$(INSTALL_DATA) $(srcdir)/service/memcached.conf.default '$(installed_config)'
 
 uninstall-local:
 	rm -f '$(installed_unit)' '$(DESTDIR)$(sysusersdir)/quickslab.conf'
-	for page in $(srcdir)/doc/*.md; do rm -f '$(DESTDIR)$(docdir)'/"$${page##*/}"; done
+	for page in $(manual); do rm -f '$(DESTDIR)$(docdir)'/"$${page##*/}"; done
 	if cmp -s $(srcdir)/service/memcached.conf.default '$(installed_config)'; then \
 		rm '$(installed_config)'; fi
 
-EXTRA_DIST += service/memcached.service.in service/quickslab.sysusers \
+EXTRA_DIST += service/memcached.service.in service/quickslab.sysusers Containerfile .dockerignore \
 	.clang-format .clang-tidy .flake8 .gitignore mypy.ini pytest.ini
 
 # These go into the tarball whole, but for what a build in the source folder leaves in them.
-whole_folders = bench debian doc scripts t
+whole_folders = bench container debian doc rpm scripts t
 leftovers = -name '.*' -o -name __pycache__ -o -name '*.o' -o -name '*.log' -o -name '*.trs' \
 	-o -name '*~' -o -name '*.debhelper' -o -name '*.substvars' -o -name 'debhelper-*' \
 	-o -path debian/files -o -path debian/quickslab -o -path debian/build \
