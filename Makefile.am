@@ -40,7 +40,8 @@ libbase_a_SOURCES = \
 	base/help.c base/help.h base/lock.c base/lock.h \
 	base/log.c base/log.h base/match.h base/options.c base/options.h base/region.c base/region.h \
 	base/settings.def base/settings.h base/stats.c base/stats.def base/stats.h \
-	base/str.c base/str.h base/util.h base/heap.h base/list.h
+	base/str.c base/str.h base/util.h base/heap.h base/list.h \
+	base/quantity.c base/quantity.h base/system_memory.c base/system_memory.h
 
 include admin/local.mk
 include engine/local.mk

@@ -2,20 +2,22 @@
  * comes, and stops them in the reverse order. doc/architecture.md follows a request from here. */
 #include <inttypes.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sysexits.h>
 #include <unistd.h>
 
 #include "admin/admin.h"
+#include "admin/audit.h"
 #include "admin/auth.h"
-#include "base/cmdline.h"
 #include "base/log.h"
 #include "net/accept.h"
 #include "net/http.h"
 #include "net/tls.h"
+#include "service/chore.h"
 #include "service/footprint.h"
 #include "service/process.h"
+#include "service/reload.h"
+#include "service/sandbox.h"
 #include "service/systemd.h"
 #include "thread.h"
 
@@ -28,15 +30,21 @@ static bool socket_activated;
 static bool loaded;
 static bool saved = true;
 
+/* A signal is only noted here, since it may come while the cache is being loaded or saved. */
+static bool stop_wanted;
+static bool reload_wanted;
+
 static void on_signal(int number, short what, void *context) {
     (void)what, (void)context;
-    if (number == SIGHUP)
-        auth_reload();
-    else
-        event_base_loopbreak(base);
+    if (number == SIGHUP) {
+        reload_wanted = true;
+    } else {
+        audit(AUDIT_SHUTDOWN, NULL, "shutdown signal=\"%s\"", strsignal(number));
+        stop_wanted = true;
+    }
+    event_base_loopbreak(base);
 }
 
-/* From here on a signal waits for the event loop, so it interrupts neither loading nor saving. */
 static bool start_events(void) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -56,11 +64,11 @@ static void stop_events(void) {
         event_base_free(base);
 }
 
-static bool start_listening(void) {
+static bool bind_sockets(void) {
     if (!systemd_adopt_sockets())
         return false;
     socket_activated = listeners != NULL;
-    return socket_activated || listen_open();
+    return socket_activated || listen_bind();
 }
 
 static bool open_cache(void) {
@@ -76,14 +84,23 @@ static void close_cache(void) {
         cache_close();
 }
 
+static bool load_file(void) {
+    return cache_load(main_ctx, settings.memory_file);
+}
+
+static bool save_file(void) {
+    return cache_save(main_ctx, settings.memory_file);
+}
+
+/* Both can take minutes, and /healthz must answer meanwhile. */
 static bool load_cache(void) {
-    loaded = settings.memory_file && cache_load(main_ctx, settings.memory_file);
+    loaded = settings.memory_file && chore_run(base, load_file);
     return loaded || !settings.memory_file;
 }
 
 static void save_cache(void) {
     if (loaded)
-        saved = cache_save(main_ctx, settings.memory_file);
+        saved = chore_run(base, save_file);
 }
 
 static bool start_metrics(void) {
@@ -120,18 +137,21 @@ static const struct module {
     {tls_start, tls_stop}, /* the key may be for root's eyes only */
     {process_drop_root, NULL},
     {auth_start, auth_stop},
-    {start_listening, listen_close},
+    {bind_sockets, listen_close},
     {open_cache, close_cache},
     {process_lock_memory, NULL},
     {admin_start, admin_stop},
     {start_metrics, http_stop},
     {load_cache, save_cache},
+    {listen_open, listen_close}, /* so that clients are refused during the save too */
     {threads_start, threads_stop},
     {start_accepting, accept_stop},
     {process_redirect_log, NULL},
     {log_start, NULL},
     {footprint_shed_libraries, NULL},
     {process_announce, NULL},
+    {sandbox_enter, NULL},
+    {process_release_parent, NULL},
     {systemd_ready, systemd_stopping},
 };
 
@@ -147,6 +167,20 @@ static void request_stop(void) {
     kill(getpid(), SIGTERM);
 }
 
+static bool run_until_stopped(void) {
+    bool well = true;
+    http_set_ready(true);
+    while (well && !stop_wanted) {
+        if (reload_wanted) {
+            reload_wanted = false;
+            reload();
+        }
+        well = event_base_dispatch(base) == 0;
+    }
+    http_set_ready(false);
+    return well;
+}
+
 static int serve(void) {
     daemon_services = (struct daemon_services){
         .list_connections = list_connections,
@@ -160,7 +194,7 @@ static int serve(void) {
     bool well = true;
     for (; well && started < COUNT_OF(modules); started++)
         well = !modules[started].start || modules[started].start();
-    well = well && event_base_dispatch(base) == 0;
+    well = well && run_until_stopped();
     while (started-- > 0) {
         if (modules[started].stop)
             modules[started].stop();
@@ -168,16 +202,21 @@ static int serve(void) {
     return well && saved ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+/* The options have passed as the user who started us. A real start opens most files only after
+ * giving up root, so they are checked again as the user of -u. */
+static int check_only(void) {
+    bool well = tls_start() && (!settings.user || process_drop_root()) && reload_check();
+    tls_stop();
+    if (well)
+        log_line("the options are valid");
+    return well ? EXIT_SUCCESS : EX_USAGE;
+}
+
 int main(int argc, char **argv) {
-    struct buf message = {0};
-    enum cmdline_result result = cmdline_parse(argc, argv, &message);
-    struct str text = buf_str(&message);
-    if (result == CMDLINE_PRINT)
-        fwrite(text.at, 1, text.len, stdout);
-    else if (result == CMDLINE_ERROR)
-        log_line("%.*s", (int)text.len, text.at);
-    buf_free(&message);
-    if (result != CMDLINE_RUN)
-        return result == CMDLINE_PRINT ? EXIT_SUCCESS : EX_USAGE;
-    return serve();
+    enum cmdline_result result = reload_start(argc, argv);
+    int status = result == CMDLINE_PRINT ? EXIT_SUCCESS : EX_USAGE;
+    if (result == CMDLINE_RUN)
+        status = settings.check_only ? check_only() : serve();
+    reload_stop();
+    return status;
 }

@@ -6,19 +6,27 @@
 #include "base/config_file.h"
 #include "base/help.h"
 #include "base/options.h"
+#include "base/quantity.h"
 
-/* getopt_long returns this plus the row's index for a long flag. */
+/* getopt_long returns the first for a word that is no option, and the second plus the row's index
+ * for a long flag. */
+#define STRAY_WORD 1
 #define LONG_FLAG_BASE 256
 #define OPTIONS_MAX 128
 
 enum source { NOT_GIVEN, FROM_FILE, FROM_COMMAND_LINE };
 
 struct parse {
+    struct settings *values;
+    /* Says where we are, such as "FILE:3: -m 1.5g: ". Each step adds its part, and takes it back
+     * when it has worked. So a refusal or a note only has to add the cause. */
     struct buf *message;
+    struct buf *notes;
     enum source reading;
     enum source given[OPTIONS_MAX];
 };
 
+/* `field` is a member of the global `settings`, and only serves to name the option. */
 static enum source source_of(const struct parse *parse, const void *field) {
     return parse->given[option_of(field) - options];
 }
@@ -32,6 +40,71 @@ static bool refuse(struct parse *parse, const char *reason) {
     return false;
 }
 
+static bool note(struct parse *parse, const char *remark) {
+    buf_put(parse->notes, buf_str(parse->message));
+    buf_printf(parse->notes, "%s\n", remark);
+    return true;
+}
+
+static bool note_word(struct parse *parse, const char *word, const char *remark) {
+    size_t mark = parse->message->len;
+    buf_printf(parse->message, "%s: ", word);
+    note(parse, remark);
+    parse->message->len = mark;
+    return true;
+}
+
+/* One option */
+
+static bool apply_extended(struct parse *parse, struct str list);
+
+static bool apply_value(struct parse *parse, const struct option_info *option, struct str value) {
+    size_t mark = parse->message->len;
+    if (!option_set(option, parse->values, value, parse->message))
+        return false;
+    return parse->message->len == mark || note(parse, "");
+}
+
+/* Every ignored flag with a value takes a number. Anything else shows that the user meant another
+ * option, as in `-f /etc/memcached.conf`. */
+static bool apply_ignored(struct parse *parse, const struct option_info *option, struct str value) {
+    double number;
+    value = str_trim(value);
+    if (option->flag && option->value && !quantity_cut_number(&value, 10, &number))
+        return refuse(parse, "expected a number; to read options from a file, use --config");
+    return note(parse, "has no effect here");
+}
+
+/* `on` is what a BOOL becomes. */
+static bool apply(struct parse *parse, const struct option_info *option, struct str value,
+                  bool on) {
+    /* The command line replaces what the file said, even where uses add up. */
+    if (parse->given[option - options] != parse->reading)
+        option_reset(option, parse->values);
+    parse->given[option - options] = parse->reading;
+    if (option->missing)
+        return refuse(parse, "not supported by this build");
+    switch (option->kind) {
+    case OPTION_IGNORED:
+        return apply_ignored(parse, option, value);
+    case OPTION_REFUSED:
+        return refuse(parse, option->help);
+    case OPTION_ALIAS:
+        return apply_extended(parse, str_of(option->initial));
+    case OPTION_COUNT:
+        ++*option_number(option, parse->values);
+        return value.len == 0 || note(parse, "the value is ignored; each use adds one");
+    case OPTION_BOOL:
+        *option_number(option, parse->values) = on;
+        return value.len == 0 ||
+               note(parse, "the value is ignored; NAME turns a switch on, and no_NAME off");
+    default:
+        return apply_value(parse, option, value);
+    }
+}
+
+/* Extended options, after -o */
+
 static bool is_named(const struct option_info *option, struct str name) {
     for (struct str names = str_of(option->extended ? option->extended : ""); names.len > 0;) {
         struct str known = str_token(&names);
@@ -43,48 +116,21 @@ static bool is_named(const struct option_info *option, struct str name) {
     return false;
 }
 
-static bool apply_extended(struct parse *parse, struct str list);
-
-/* `on` is what a BOOL becomes. */
-static bool apply(struct parse *parse, const struct option_info *option, struct str value,
-                  bool on) {
-    /* The command line replaces what the file said, even where uses add up. */
-    if (parse->given[option - options] != parse->reading)
-        option_reset(option);
-    parse->given[option - options] = parse->reading;
-    if (option->missing)
-        return refuse(parse, "not supported by this build");
-    switch (option->kind) {
-    case OPTION_IGNORED:
-        return true;
-    case OPTION_REFUSED:
-        return refuse(parse, option->help);
-    case OPTION_ALIAS:
-        return apply_extended(parse, str_of(option->initial));
-    case OPTION_COUNT:
-        ++*(setting_number *)option->field;
-        return true;
-    case OPTION_BOOL:
-        *(setting_number *)option->field = on;
-        return value.len == 0 || refuse(parse, "takes no value");
-    default:
-        return option_set(option, value, parse->message);
-    }
-}
-
-static bool apply_one_extended(struct parse *parse, struct str value) {
+static bool apply_one_extended(struct parse *parse, struct str text) {
+    struct str value = text;
     struct str name = str_trim(str_cut(&value, '='));
+    bool has_value = memchr(text.at, '=', text.len);
     bool negated = str_starts_with(name, STR("no_"));
     FOR_EACH_OPTION (option) {
         if (is_named(option, name))
-            return apply(parse, option, value, true);
+            return option->optional && !has_value ? refuse(parse, "needs a value")
+                                                  : apply(parse, option, value, true);
         if (negated && option->kind == OPTION_BOOL && is_named(option, str_skip(name, 3)))
             return apply(parse, option, value, false);
     }
     return refuse(parse, "unknown option");
 }
 
-/* Each option's name goes into the message first, and is taken back once it has worked. */
 static bool apply_extended(struct parse *parse, struct str list) {
     size_t mark = parse->message->len;
     while (list.len > 0) {
@@ -97,31 +143,46 @@ static bool apply_extended(struct parse *parse, struct str list) {
     return true;
 }
 
-static bool apply_flag(struct parse *parse, const struct option_info *option, const char *value) {
-    if (option->kind == OPTION_EXTENDED)
-        return apply_extended(parse, str_of(value));
-    size_t mark = parse->message->len;
-    help_flag_names(option, parse->message);
-    buf_printf(parse->message, "%s%s: ", *value ? " " : "", value);
-    bool on = option->kind == OPTION_BOOL && !option->initial;
-    if (!apply(parse, option, str_of(value), on))
-        return false;
-    parse->message->len = mark;
-    return true;
-}
+/* Flags */
 
-static void describe_to_getopt(char *flags, struct option *long_flags) {
-    *flags++ = ':';
+/* The table of options, in getopt's terms. */
+struct grammar {
+    char flags[2 * OPTIONS_MAX + 3];
+    struct option long_flags[OPTIONS_MAX + 1];
+    struct option original_flags[OPTIONS_MAX + 1]; /* the original has a letter for each */
+};
+
+static void describe_to_getopt(struct grammar *grammar) {
+    /* The dash keeps the words in their order, and the colon leaves the messages to us. */
+    char *flags = stpcpy(grammar->flags, "-:");
+    struct option *long_flag = grammar->long_flags;
+    struct option *original_flag = grammar->original_flags;
     FOR_EACH_OPTION (option) {
         if (option->flag)
             *flags++ = option->flag;
         if (option->flag && option->value)
             *flags++ = ':';
-        if (option->long_flag)
-            *long_flags++ =
-                (struct option){option->long_flag, option->value ? required_argument : no_argument,
-                                NULL, LONG_FLAG_BASE + (int)(option - options)};
+        if (!option->long_flag)
+            continue;
+        int argument = option->kind == OPTION_COUNT ? optional_argument : no_argument;
+        *long_flag =
+            (struct option){option->long_flag, option->value ? required_argument : argument, NULL,
+                            LONG_FLAG_BASE + (int)(option - options)};
+        if (option->flag)
+            *original_flag++ = *long_flag;
+        long_flag++;
     }
+}
+
+/* A long flag may be abbreviated, and our own flags must not make an abbreviation such as --con
+ * ambiguous. So one that fails is tried again among the original's flags alone. */
+static int next_flag(const struct grammar *grammar, int argc, char **argv) {
+    optarg = NULL;
+    int code = getopt_long(argc, argv, grammar->flags, grammar->long_flags, NULL);
+    if (code != '?' || optopt != 0)
+        return code;
+    optind--;
+    return getopt_long(argc, argv, grammar->flags, grammar->original_flags, NULL);
 }
 
 static const struct option_info *option_for(int code) {
@@ -132,104 +193,167 @@ static const struct option_info *option_for(int code) {
     return NULL;
 }
 
+static bool refuse_flag(struct parse *parse, int code, const char *word) {
+    bool is_known_long_flag = optopt >= LONG_FLAG_BASE;
+    if (optopt == 0 || is_known_long_flag)
+        buf_printf(parse->message, "%s: ", word);
+    else
+        buf_printf(parse->message, "-%c: ", optopt);
+    if (code == ':')
+        return refuse(parse, "needs a value");
+    return refuse(parse, is_known_long_flag ? "takes no value" : "unknown option; -h lists them");
+}
+
 static bool is_for_command_line(const struct option_info *option) {
-    return option->kind == OPTION_HELP || option->kind == OPTION_VERSION ||
-           option->kind == OPTION_LICENSE || option->field == &settings.config_file;
+    return option->kind == OPTION_VERSION || option->kind == OPTION_LICENSE ||
+           option->field == &settings.config_file || option->field == &settings.check_only;
+}
+
+static bool apply_flag(struct parse *parse, const struct option_info *option, const char *value) {
+    if (option->kind == OPTION_EXTENDED)
+        return apply_extended(parse, str_of(value));
+    size_t mark = parse->message->len;
+    help_flag_names(option, parse->message);
+    buf_printf(parse->message, "%s%s: ", *value ? " " : "", value);
+    if (parse->reading == FROM_FILE && is_for_command_line(option))
+        return refuse(parse, "only for the command line");
+    if (option->kind == OPTION_HELP) /* Debian's scripts skip it too */
+        note(parse, "ignored in a file");
+    else if (!apply(parse, option, str_of(value), option->kind == OPTION_BOOL && !option->initial))
+        return false;
+    parse->message->len = mark;
+    return true;
+}
+
+static bool note_stray(struct parse *parse, const char *word) {
+    return note_word(parse, word, "ignored, as it is not an option");
 }
 
 static enum cmdline_result read_flags(struct parse *parse, int argc, char **argv) {
-    char flags[2 * OPTIONS_MAX + 2] = "";
-    struct option long_flags[OPTIONS_MAX + 1] = {0};
-    describe_to_getopt(flags, long_flags);
+    struct grammar grammar = {0};
+    describe_to_getopt(&grammar);
     optind = 0;
-    for (int code; (code = getopt_long(argc, argv, flags, long_flags, NULL)) != -1;) {
+    for (int code; (code = next_flag(&grammar, argc, argv)) != -1;) {
         const struct option_info *option = option_for(code);
-        if (!option) {
-            if (optopt > 0 && optopt < LONG_FLAG_BASE)
-                buf_printf(parse->message, "-%c: ", optopt);
-            else
-                buf_printf(parse->message, "%s: ", argv[optind - 1]);
-            refuse(parse, code == ':' ? "needs a value" : "unknown option; -h lists them");
-            return CMDLINE_ERROR;
-        }
-        if (parse->reading == FROM_FILE && is_for_command_line(option)) {
-            help_flag_names(option, parse->message);
-            refuse(parse, ": only for the command line");
-            return CMDLINE_ERROR;
-        }
-        if (help_print(option->kind, parse->message))
+        bool accepted;
+        if (code == STRAY_WORD)
+            accepted = note_stray(parse, optarg);
+        else if (!option)
+            accepted = refuse_flag(parse, code, argv[MIN(optind, argc) - 1]);
+        else if (parse->reading == FROM_COMMAND_LINE && help_print(option->kind, parse->message))
             return CMDLINE_PRINT;
-        if (!apply_flag(parse, option, option->value ? optarg : ""))
+        else
+            accepted = apply_flag(parse, option, optarg ? optarg : "");
+        if (!accepted)
             return CMDLINE_ERROR;
     }
-    if (optind == argc)
-        return CMDLINE_RUN;
-    buf_printf(parse->message, "%s: not an option; -h lists them", argv[optind]);
-    return CMDLINE_ERROR;
+    while (optind < argc) /* the words after "--" */
+        note_stray(parse, argv[optind++]);
+    return CMDLINE_RUN;
 }
 
-static bool read_config_line(void *context, int argc, char **argv) {
+/* The configuration file */
+
+/* Debian's scripts know one directive, logfile, and skip every other line that has no dash. */
+static bool read_config_line(void *context, int argc, char **argv, const char *fault) {
     struct parse *parse = context;
+    if (argv[1][0] == '-')
+        return fault ? refuse(parse, fault) : read_flags(parse, argc, argv) == CMDLINE_RUN;
     if (!str_is(str_of(argv[1]), "logfile"))
-        return read_flags(parse, argc, argv) == CMDLINE_RUN;
-    return argc == 3 ? apply(parse, option_of(&settings.log_file), str_of(argv[2]), true)
-                     : refuse(parse, "logfile: expected one path");
+        return note_word(parse, argv[1], "the line is ignored, as it does not begin with a dash");
+    if (fault || argc != 3)
+        return note_word(parse, argv[1], "the line is ignored, as it does not name one path");
+    return apply(parse, option_of(&settings.log_file), str_of(argv[2]), true);
 }
 
 /* Starts again, now that the file is known: first the file, then the command line over it. */
 static bool read_with_config(struct parse *parse, int argc, char **argv) {
-    char *path = settings.config_file;
-    settings.config_file = NULL;
-    options_reset();
-    *parse = (struct parse){.message = parse->message, .reading = FROM_FILE};
+    struct settings *values = parse->values;
+    char *path = values->config_file;
+    values->config_file = NULL;
+    settings_reset(values);
+    memset(parse->given, 0, sizeof parse->given);
+    parse->notes->len = 0;
+    parse->reading = FROM_FILE;
     bool read = config_read(path, read_config_line, parse, parse->message);
     free(path);
     /* As with Debian's own scripts, whoever starts the daemon decides whether it detaches. */
-    settings.daemonize = false;
+    values->daemonize = false;
     parse->reading = FROM_COMMAND_LINE;
     if (!read || read_flags(parse, argc, argv) != CMDLINE_RUN)
         return false;
     bool wants_network = source_of(parse, &settings.inter) == FROM_COMMAND_LINE ||
                          source_of(parse, &settings.tcpport) == FROM_COMMAND_LINE;
-    if (wants_network && settings.tcpport != 0 &&
+    if (wants_network && values->tcpport != 0 &&
         source_of(parse, &settings.domain_socket) == FROM_FILE)
-        option_reset(option_of(&settings.domain_socket));
+        option_reset(option_of(&settings.domain_socket), values);
     return true;
 }
 
-/* What options imply for one another, and the combinations that cannot work. */
-static bool reconcile(struct parse *parse) {
-    if (settings.udpport != 0 && !was_given(parse, &settings.tcpport))
-        settings.tcpport = settings.udpport;
-    if (settings.domain_socket)
-        settings.tcpport = settings.udpport = 0;
-    settings.detail_enabled = was_given(parse, &settings.stat_key_prefix);
-    settings.auth_enabled_ascii = settings.auth_file != NULL;
-    if (!was_given(parse, &settings.buffer_memory))
-        settings.buffer_memory = MAX(settings.buffer_memory, settings.maxbytes / 8);
-    settings.buffer_memory = MAX(settings.buffer_memory, 4 * settings.item_size_max);
+/* The options as a whole */
 
-    if (settings.item_size_max > settings.maxbytes / 2)
-        return refuse(parse, "-I: the largest item may take at most half of -m");
-    if (settings.auth_enabled_sasl && settings.auth_file)
-        return refuse(parse, "-S and -Y cannot be used together");
-    if ((settings.auth_enabled_sasl || settings.auth_file) && settings.udpport != 0)
-        return refuse(parse, "-U: UDP has no login, so it cannot be used with -S or -Y");
-    if (settings.auth_enabled_sasl) {
-        if (was_given(parse, &settings.binding_protocol) &&
-            settings.binding_protocol != PROTOCOL_BINARY)
-            return refuse(parse, "-S: SASL needs the binary protocol, which -B does not choose");
-        settings.binding_protocol = PROTOCOL_BINARY;
+static bool read_environment(struct parse *parse) {
+    const char *addresses = getenv(LISTEN_VARIABLE);
+    if (!addresses || !*addresses || parse->values->inter || parse->values->domain_socket)
+        return true;
+    return apply_flag(parse, option_of(&settings.inter), addresses);
+}
+
+static void derive_values(const struct parse *parse) {
+    struct settings *values = parse->values;
+    if (values->udpport != 0 && !was_given(parse, &settings.tcpport))
+        values->tcpport = values->udpport;
+    if (values->domain_socket)
+        values->tcpport = values->udpport = 0;
+    values->detail_enabled = was_given(parse, &settings.stat_key_prefix);
+    values->auth_enabled_ascii = values->auth_file != NULL;
+    if (values->auth_enabled_sasl && !was_given(parse, &settings.binding_protocol))
+        values->binding_protocol = PROTOCOL_BINARY;
+    if (!was_given(parse, &settings.buffer_memory))
+        values->buffer_memory = MAX(values->buffer_memory, values->maxbytes / 8);
+    values->buffer_memory = MAX(values->buffer_memory, 4 * values->item_size_max);
+}
+
+/* The original serves plain text in this case, so we start too. But we must not start where the
+ * operator relies on certificates to keep strangers out. */
+static bool check_tls_options_without_tls(struct parse *parse) {
+    const int64_t certificate_required = 2;
+    if (parse->values->ssl_verify_mode >= certificate_required && !parse->values->domain_socket)
+        return refuse(parse,
+                      "-o ssl_verify_mode requires client certificates, but without -Z there "
+                      "is no TLS and anyone could connect in plain text: add -Z");
+    FOR_EACH_OPTION (option) {
+        if (option->field && was_given(parse, option->field) &&
+            str_starts_with(str_of(option->name), STR("ssl_")))
+            note_word(parse, option->name,
+                      "ignored without -Z: clients talk in plain text, not TLS");
     }
     return true;
 }
 
-enum cmdline_result cmdline_parse(int argc, char **argv, struct buf *message) {
+static bool check_combinations(struct parse *parse) {
+    const struct settings *values = parse->values;
+    if (values->item_size_max > values->maxbytes / 2)
+        return refuse(parse, "-I: the largest item may take at most half of -m");
+    if (values->auth_enabled_sasl && values->auth_file)
+        return refuse(parse, "-S and -Y cannot be used together");
+    if ((values->auth_enabled_sasl || values->auth_file) && values->udpport != 0)
+        return refuse(parse, "-U: UDP has no login, so it cannot be used with -S or -Y");
+    if (values->auth_enabled_sasl && values->binding_protocol != PROTOCOL_BINARY)
+        return refuse(parse, "-S: SASL needs the binary protocol, which -B does not choose");
+    return values->ssl_enabled || check_tls_options_without_tls(parse);
+}
+
+enum cmdline_result cmdline_parse(int argc, char **argv, struct settings *values,
+                                  struct buf *message, struct buf *notes) {
     CHECK(option_count <= OPTIONS_MAX);
-    struct parse parse = {.message = message, .reading = FROM_COMMAND_LINE};
-    options_reset();
+    struct parse parse = {values, message, notes, .reading = FROM_COMMAND_LINE};
+    settings_reset(values);
     enum cmdline_result result = read_flags(&parse, argc, argv);
-    if (result == CMDLINE_RUN && settings.config_file && !read_with_config(&parse, argc, argv))
+    if (result != CMDLINE_RUN)
+        return result;
+    if ((values->config_file && !read_with_config(&parse, argc, argv)) || !read_environment(&parse))
         return CMDLINE_ERROR;
-    return result == CMDLINE_RUN && !reconcile(&parse) ? CMDLINE_ERROR : result;
+    derive_values(&parse);
+    return check_combinations(&parse) ? CMDLINE_RUN : CMDLINE_ERROR;
 }

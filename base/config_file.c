@@ -62,8 +62,8 @@ static bool read_lines(char *text, const char *path, config_line_handler *handle
     for (unsigned number = 1; *text; number++) {
         struct words words = {1, {(char *)path}};
         const char *fault = split(cut_line(&text), &words);
-        buf_printf(message, "%s:%u: %s", path, number, fault ? fault : "");
-        if (fault || (words.count > 1 && !handle(context, words.count, words.at)))
+        buf_printf(message, "%s:%u: ", path, number);
+        if (words.count > 1 && !handle(context, words.count, words.at, fault))
             return false;
         message->len = mark;
     }

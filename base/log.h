@@ -1,7 +1,7 @@
 /* log.h: lines on standard error, from any thread. */
 #pragma once
 
-#include "base/str.h"
+#include "base/buf.h"
 
 /* What each -v adds. */
 enum log_level { LOG_ERRORS = 1, LOG_COMMANDS = 2 };
@@ -13,6 +13,13 @@ void log_bytes(struct str bytes, const char *format, ...) PRINTF_LIKE(2);
 
 /* Logs the line and returns false, for a function that fails with a message. */
 #define log_failure(...) (log_line(__VA_ARGS__), false)
+
+/* The same for a cause that another function put into `why`, which this frees. */
+static inline bool log_cause(const char *context, struct buf *why) {
+    log_line("%s: %.*s", context, (int)why->len, buf_str(why).at);
+    buf_free(why);
+    return false;
+}
 
 /* Keeps one message that clients can provoke to a line a minute. Ready for use when zeroed. */
 struct log_limit {

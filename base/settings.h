@@ -1,5 +1,7 @@
 /* settings.h: the values of the options in settings.def, for any thread to read.
- * Numbers are atomic because commands change a few of them; texts are fixed once threads run. */
+ *
+ * Commands and reloads change some of them, so all are atomic. A text that a reload replaces stays
+ * in memory until the daemon stops, so a reader needs no lock. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +18,8 @@ enum protocol_choice { PROTOCOL_AUTO, PROTOCOL_ASCII, PROTOCOL_BINARY };
 typedef _Atomic int64_t setting_number;
 typedef setting_number setting_INT, setting_OCTAL, setting_SIZE, setting_COUNT, setting_CHAR,
     setting_BOOL, setting_CHOICE;
-typedef char *setting_TEXT, *setting_LIST; /* NULL when not given */
+typedef char *_Atomic setting_text; /* NULL when not given */
+typedef setting_text setting_TEXT, setting_LIST, setting_REPEATED;
 
 struct settings {
 #define SETTING(name, type, ...) setting_##type name;

@@ -3,8 +3,6 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include "base/log.h"
-
 /* Takes the port off `host`. A bare IPv6 address has several colons, and no port. */
 static bool split_port(struct str *host, uint64_t *port) {
     struct str rest = *host;
@@ -23,23 +21,31 @@ static bool split_port(struct str *host, uint64_t *port) {
     return rest.len == 0 || (str_to_u64(str_skip(rest, 1), port) && *port <= UINT16_MAX);
 }
 
-struct addrinfo *address_resolve(struct str text, int port, int socket_type) {
+static bool split(struct str *host, uint64_t *port, struct buf *why) {
+    if (split_port(host, port) && host->len > 0 && host->len < NI_MAXHOST)
+        return true;
+    buf_put(why, STR("expected HOST or HOST:PORT, with a port up to 65535"));
+    return false;
+}
+
+bool address_check(struct str text, struct buf *why) {
+    return split(&text, &(uint64_t){0}, why);
+}
+
+struct addrinfo *address_resolve(struct str text, int port, int socket_type, struct buf *why) {
     struct str host = text;
     uint64_t port_number = (uint64_t)MAX(port, 0);
     char name[NI_MAXHOST];
     char service[U64_DIGITS + 1];
-    if (!split_port(&host, &port_number) || host.len == 0 || host.len >= sizeof name) {
-        log_line("%.*s: expected HOST or HOST:PORT, with a port up to 65535", (int)text.len,
-                 text.at);
+    if (!split(&host, &port_number, why))
         return NULL;
-    }
     snprintf(name, sizeof name, "%.*s", (int)host.len, host.at);
     *format_u64(service, port_number) = '\0';
     struct addrinfo hints = {.ai_flags = AI_PASSIVE | AI_NUMERICSERV, .ai_socktype = socket_type};
     struct addrinfo *found = NULL;
     int error = getaddrinfo(strcmp(name, "*") == 0 ? NULL : name, service, &hints, &found);
     if (error)
-        log_line("cannot resolve %s: %s", name, gai_strerror(error));
+        buf_printf(why, "cannot resolve %s: %s", name, gai_strerror(error));
     return error ? NULL : found;
 }
 

@@ -13,10 +13,13 @@ union address {
     struct sockaddr_in6 ip6;
 };
 
+/* Whether the text has one of the forms below. If not, says why. */
+bool address_check(struct str text, struct buf *why);
+
 /* Resolves HOST, HOST:PORT, [HOST] or [HOST]:PORT for listening; * is every interface. `port` is
  * for when the text has none, and -1 is any free one. The caller frees the list with
- * freeaddrinfo(). Logs why it failed, and returns NULL. */
-struct addrinfo *address_resolve(struct str text, int port, int socket_type);
+ * freeaddrinfo(). On failure it says why, and returns NULL. */
+struct addrinfo *address_resolve(struct str text, int port, int socket_type, struct buf *why);
 
 unsigned address_port(const union address *address);
 const char *address_host(const union address *address, char text[INET6_ADDRSTRLEN]);

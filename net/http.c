@@ -12,7 +12,6 @@
 
 #include "admin/prometheus.h"
 #include "base/log.h"
-#include "base/settings.h"
 #include "net/address.h"
 
 #define SEATS 16
@@ -22,6 +21,7 @@
 #define RETRY_US 100000
 
 static struct evhttp *http;
+static bool ready;
 static struct event *resume_event;
 static struct bufferevent *newcomer; /* accepted and not yet seated; we hold a reference */
 
@@ -102,7 +102,7 @@ static void resume(int fd, short what, void *context) {
 static struct bufferevent *on_arrival(struct event_base *base, void *context) {
     (void)context;
     seat_newcomer();
-    newcomer = bufferevent_socket_new(base, -1, 0);
+    newcomer = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (newcomer) {
         bufferevent_incref(newcomer);
         bufferevent_setwatermark(newcomer, EV_READ, 0, 2 * HEADERS_MAX);
@@ -119,31 +119,47 @@ static void on_accept_failure(struct evconnlistener *listener, void *context) {
 
 /* Pages */
 
-static void send_page(struct evhttp_request *request, const char *type, struct str body) {
+static void send_page(struct evhttp_request *request, int status, const char *type,
+                      struct str body) {
     struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     evhttp_add_header(headers, "Content-Type", type);
     evhttp_add_header(headers, "Connection", "close");
     if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD ||
         evbuffer_add(evhttp_request_get_output_buffer(request), body.at, body.len) == 0)
-        evhttp_send_reply(request, HTTP_OK, "OK", NULL);
+        evhttp_send_reply(request, status, NULL, NULL);
     else
         evhttp_send_error(request, HTTP_INTERNAL, NULL);
 }
 
+static void send_not_ready(struct evhttp_request *request) {
+    send_page(request, HTTP_SERVUNAVAIL, "text/plain", STR("not ready\n"));
+}
+
 static void serve_metrics(struct evhttp_request *request, void *context) {
     (void)context;
+    if (!ready) { /* the cache is being loaded or saved, and there are no workers to ask */
+        send_not_ready(request);
+        return;
+    }
     struct buf text = {0};
     prometheus_render(&text);
     if (text.failed)
         evhttp_send_error(request, HTTP_INTERNAL, NULL);
     else
-        send_page(request, PROMETHEUS_CONTENT_TYPE, buf_str(&text));
+        send_page(request, HTTP_OK, PROMETHEUS_CONTENT_TYPE, buf_str(&text));
     buf_free(&text);
 }
 
 static void serve_health(struct evhttp_request *request, void *context) {
     (void)context;
-    send_page(request, "text/plain", STR("ok\n"));
+    if (ready)
+        send_page(request, HTTP_OK, "text/plain", STR("ok\n"));
+    else
+        send_not_ready(request);
+}
+
+void http_set_ready(bool is_ready) {
+    ready = is_ready;
 }
 
 /* Starting and stopping */
@@ -169,8 +185,6 @@ static void note_listening(struct evhttp_bound_socket *socket, void *listening) 
 
 static bool listen_at_all(struct event_base *base, const struct addrinfo *address) {
     bool listening = false;
-    if (address_port((const union address *)address->ai_addr) == 0)
-        return log_failure("--metrics %s: expected HOST:PORT", settings.metrics);
     while (address && listen_at(base, address))
         address = address->ai_next;
     evhttp_foreach_bound_socket(http, note_listening, &listening);
@@ -197,14 +211,41 @@ static bool create_server(struct event_base *base) {
            evhttp_set_cb(http, "/healthz", serve_health, NULL) == 0;
 }
 
+/* As with Prometheus's own exporters, :PORT is that port on every interface. */
+static struct addrinfo *resolve(const char *text, struct buf *why) {
+    struct buf where = {0};
+    buf_printf(&where, "%s%s", text[0] == ':' && text[1] != ':' ? "*" : "", text);
+    struct addrinfo *addresses = address_resolve(buf_str(&where), 0, SOCK_STREAM, why);
+    buf_free(&where);
+    if (!addresses || address_port((const union address *)addresses->ai_addr) != 0)
+        return addresses;
+    freeaddrinfo(addresses);
+    buf_put(why, STR("expected HOST:PORT"));
+    return NULL;
+}
+
+bool http_check(const struct settings *next, struct buf *why) {
+    if (!next->metrics || (settings.metrics && strcmp(next->metrics, settings.metrics) == 0))
+        return true;
+    size_t mark = why->len;
+    buf_printf(why, "--metrics %s: ", next->metrics);
+    struct addrinfo *addresses = resolve(next->metrics, why);
+    if (!addresses)
+        return false;
+    freeaddrinfo(addresses);
+    why->len = mark;
+    return true;
+}
+
 bool http_start(struct event_base *base) {
     if (!settings.metrics)
         return true;
     if (!create_server(base))
         return log_failure("out of memory");
-    struct addrinfo *addresses = address_resolve(str_of(settings.metrics), -1, SOCK_STREAM);
+    struct buf why = {0};
+    struct addrinfo *addresses = resolve(settings.metrics, &why);
     if (!addresses)
-        return false;
+        return log_cause("--metrics", &why);
     bool listening = listen_at_all(base, addresses);
     freeaddrinfo(addresses);
     return listening;

@@ -11,7 +11,6 @@
 #include "base/log.h"
 #include "net/datagram.h"
 
-#define LOOPBACK "127.0.0.1,[::1]"
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 struct listener *listeners;
@@ -27,10 +26,9 @@ static void turn_on(int fd, int level, int option) {
     setsockopt(fd, level, option, &(int){1}, sizeof(int));
 }
 
-enum certificate_demand listen_certificate_demand(enum tls_mode mode) {
-    if (mode == TLS_ON) /* 3 differs from 2 only on renegotiation, which is never allowed */
-        return (enum certificate_demand)MIN(settings.ssl_verify_mode, CERTIFICATE_REQUIRED);
-    return mode == TLS_MUTUAL ? CERTIFICATE_REQUIRED : CERTIFICATE_IGNORED;
+void listen_prepare_tcp(int fd) {
+    turn_on(fd, IPPROTO_TCP, TCP_NODELAY);
+    turn_on(fd, SOL_SOCKET, SO_KEEPALIVE);
 }
 
 /* Has each datagram say which of our addresses it came to, and makes room for long replies. */
@@ -40,20 +38,6 @@ static void prepare_for_datagrams(int fd, const union address *address) {
     if (address->any.sa_family == AF_INET && address->ip4.sin_addr.s_addr == htonl(INADDR_ANY))
         turn_on(fd, IPPROTO_IP, IP_PKTINFO);
     setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){DATAGRAM_REPLY_MAX}, sizeof(int));
-}
-
-/* Only TCP has TLS. The others must not become a way around client certificates. */
-static bool settle_tls(struct listener *listener) {
-    bool required = listen_certificate_demand(listener->tls) == CERTIFICATE_REQUIRED;
-    if (listener->transport != TRANSPORT_TCP)
-        listener->tls = TLS_OFF;
-    if (required && listener->transport == TRANSPORT_UDP)
-        return log_failure("-U: %s cannot require client certificates, since UDP has no TLS",
-                           listener->name.data);
-    if (required && listener->transport == TRANSPORT_TCP && !settings.ssl_ca_cert)
-        return log_failure("%s requires client certificates, which needs -o ssl_ca_cert=PATH",
-                           listener->name.data);
-    return true;
 }
 
 /* Takes `fd`, which is bound, and finds out the rest from it. */
@@ -84,8 +68,7 @@ static bool add_listener(int fd, struct listener style) {
         address_describe(&bound.ip, type == SOCK_DGRAM ? "udp" : "tcp", &listener->name);
     }
     if (listener->transport == TRANSPORT_TCP) { /* accepted sockets inherit these */
-        turn_on(fd, IPPROTO_TCP, TCP_NODELAY);
-        turn_on(fd, SOL_SOCKET, SO_KEEPALIVE);
+        listen_prepare_tcp(fd);
         /* The first reply carries the first acknowledgement, which saves a packet. */
         setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
     } else if (listener->transport == TRANSPORT_UDP) {
@@ -95,14 +78,23 @@ static bool add_listener(int fd, struct listener style) {
     while (*last)
         last = &(*last)->next;
     *last = listener;
-    return listener->name.failed ? log_failure("out of memory") : settle_tls(listener);
+    if (listener->transport != TRANSPORT_TCP)
+        listener->tls = TLS_OFF;
+    return !listener->name.failed || log_failure("out of memory");
 }
 
 bool listen_adopt(int fd) {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     struct listener style = default_style();
     style.adopted = true;
-    return add_listener(fd, style);
+    if (!add_listener(fd, style))
+        return false;
+    const struct listener *added = listeners;
+    while (added->next)
+        added = added->next;
+    struct buf why = {0};
+    return endpoint_check_tls(&settings, style.tls, added->transport, &why) ||
+           log_cause(added->name.data, &why);
 }
 
 /* Returns the socket, or -1 with errno set. */
@@ -116,8 +108,7 @@ static int bind_socket(const struct sockaddr *address, socklen_t size, int type,
         turn_on(fd, SOL_SOCKET, SO_REUSEPORT);
     if (address->sa_family == AF_INET6)
         turn_on(fd, IPPROTO_IPV6, IPV6_V6ONLY);
-    if (bind(fd, address, size) == 0 &&
-        (type != SOCK_STREAM || listen(fd, (int)settings.tcp_backlog) == 0))
+    if (bind(fd, address, size) == 0)
         return fd;
     int error = errno;
     close(fd);
@@ -159,9 +150,12 @@ static void log_bind_failure(const struct addrinfo *wanted, int error) {
 /* A name may have addresses that this machine lacks, such as ::1 without IPv6. That is a failure
  * only if it has none of them. */
 static bool listen_on(struct str where, int port, int type, struct listener style) {
-    struct addrinfo *found = address_resolve(where, port, type);
+    struct buf why = {0};
+    struct addrinfo *found = address_resolve(where, port, type, &why);
+    if (!found)
+        return log_cause("-l", &why);
     bool any = false;
-    bool failed = !found;
+    bool failed = false;
     for (const struct addrinfo *at = found; at && !failed; at = at->ai_next) {
         if (is_bound(at, style)) {
             any = true;
@@ -176,54 +170,22 @@ static bool listen_on(struct str where, int port, int type, struct listener styl
         if (fd < 0 && (failed || settings.inter))
             log_bind_failure(at, error);
     }
-    if (found)
-        freeaddrinfo(found);
+    freeaddrinfo(found);
     return !failed;
 }
 
-static bool take_prefix(struct str *entry, const char *prefix) {
-    bool found = str_starts_with(*entry, str_of(prefix));
-    if (found)
-        *entry = str_skip(*entry, strlen(prefix));
-    return found;
-}
-
-/* [notls:|btls:|mtls:][proto[NAME]:][tag[NAME]:] */
-static bool read_style(struct str *entry, struct listener *style) {
-    static const char *const tls_prefixes[] = {
-        [TLS_OFF] = "notls:", [TLS_BASIC] = "btls:", [TLS_MUTUAL] = "mtls:"};
-    for (enum tls_mode mode = TLS_OFF; mode <= TLS_MUTUAL; mode++) {
-        if (mode != TLS_ON && take_prefix(entry, tls_prefixes[mode])) {
-            if (!settings.ssl_enabled)
-                return log_failure("-l: %s needs -Z", tls_prefixes[mode]);
-            style->tls = mode;
-        }
-    }
-    if (take_prefix(entry, "proto[ascii]:"))
-        style->protocol = PROTOCOL_ASCII;
-    else if (take_prefix(entry, "proto[binary]:"))
-        style->protocol = PROTOCOL_BINARY;
-    else if (take_prefix(entry, "proto[negotiating]:"))
-        style->protocol = PROTOCOL_AUTO;
-    else if (take_prefix(entry, "proto["))
-        return log_failure("-l: the protocol in proto[%.*s is not supported", (int)entry->len,
-                           entry->at);
-    if (take_prefix(entry, "tag[")) { /* a tag means something only to stock's proxy */
-        str_cut(entry, ']');
-        take_prefix(entry, ":");
-    }
-    return true;
-}
-
 static bool listen_on_all(int port, int type) {
-    struct str list = str_of(settings.inter ? settings.inter : LOOPBACK);
-    while (port != 0 && list.len > 0) {
-        struct str entry = str_trim(str_cut(&list, ','));
-        struct listener style = default_style();
-        if (entry.len > 0 && !(read_style(&entry, &style) && listen_on(entry, port, type, style)))
+    struct str list = endpoint_list(&settings);
+    for (struct str entry; port != 0 && (entry = endpoint_cut(&list)).len > 0;) {
+        struct endpoint endpoint;
+        struct buf why = {0};
+        if (!endpoint_parse(&settings, entry, &endpoint, &why))
+            return log_cause("-l", &why);
+        struct listener style = {.tls = endpoint.tls, .protocol = endpoint.protocol};
+        if (!listen_on(endpoint.address, port, type, style))
             return false;
     }
-    return port == 0 || listeners || log_failure("-l names no address");
+    return true;
 }
 
 /* A socket file that nobody answers at was left by a server that died. */
@@ -231,24 +193,20 @@ static void remove_if_stale(const struct sockaddr_un *address) {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
     if (fd < 0)
         return;
-    if (connect(fd, (const struct sockaddr *)address, sizeof *address) != 0 &&
+    struct stat file;
+    if (lstat(address->sun_path, &file) == 0 && S_ISSOCK(file.st_mode) &&
+        connect(fd, (const struct sockaddr *)address, sizeof *address) != 0 &&
         errno == ECONNREFUSED)
         unlink(address->sun_path);
     close(fd);
 }
 
+/* endpoint_check_all() has seen to it that the path fits. */
 static bool listen_on_path(const char *path) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    if (strlen(path) >= sizeof address.sun_path)
-        return log_failure("-s %s: the path is too long for a socket", path);
-    if (!*path) /* that would be an abstract socket, which no permissions guard */
-        return log_failure("-s: the path is empty");
-    struct stat file;
-    if (lstat(path, &file) == 0 && !S_ISSOCK(file.st_mode))
-        return log_failure("-s %s: that exists, and is not a socket", path);
     memcpy(address.sun_path, path, strlen(path));
     remove_if_stale(&address);
-    mode_t old_mask = umask(~(mode_t)settings.umask & ACCESSPERMS);
+    mode_t old_mask = umask(~(mode_t)settings.umask & 0777);
     int fd = bind_socket((const struct sockaddr *)&address, sizeof address, SOCK_STREAM, false);
     umask(old_mask);
     if (fd < 0)
@@ -257,11 +215,21 @@ static bool listen_on_path(const char *path) {
     return add_listener(fd, default_style());
 }
 
-bool listen_open(void) {
-    if (settings.domain_socket)
-        return listen_on_path(settings.domain_socket);
+bool listen_bind(void) {
     return listen_on_all((int)settings.tcpport, SOCK_STREAM) &&
            listen_on_all((int)settings.udpport, SOCK_DGRAM);
+}
+
+bool listen_open(void) {
+    /* A socket file that refused connections would look stale, so it is made only now. */
+    if (settings.domain_socket && !listeners && !listen_on_path(settings.domain_socket))
+        return false;
+    for (const struct listener *listener = listeners; listener; listener = listener->next) {
+        if (listener->transport != TRANSPORT_UDP && !listener->adopted &&
+            listen(listener->fd, (int)settings.tcp_backlog) != 0)
+            return log_failure("cannot listen on %s: %m", listener->name.data);
+    }
+    return true;
 }
 
 void listen_close(void) {

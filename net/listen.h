@@ -1,19 +1,11 @@
-/* listen.h: the sockets that the settings ask for. The list is fixed once threads run. */
+/* listen.h: the sockets that the settings ask for. The list is fixed once threads run.
+ *
+ * They open in two steps. Binding comes early, to find a taken port before a saved cache is loaded.
+ * Listening comes last, so that until we can serve, clients are refused at once and do not hang. */
 #pragma once
 
-#include "base/settings.h"
 #include "net/address.h"
-
-enum transport { TRANSPORT_TCP, TRANSPORT_UNIX, TRANSPORT_UDP };
-
-enum tls_mode {
-    TLS_OFF,
-    TLS_ON,     /* client certificates as ssl_verify_mode says */
-    TLS_BASIC,  /* btls: no client certificate */
-    TLS_MUTUAL, /* mtls: a client certificate is required */
-};
-
-enum certificate_demand { CERTIFICATE_IGNORED, CERTIFICATE_REQUESTED, CERTIFICATE_REQUIRED };
+#include "net/endpoint.h"
 
 struct listener {
     struct listener *next;
@@ -28,11 +20,12 @@ struct listener {
 
 extern struct listener *listeners;
 
-/* Binds them all, or logs why not. */
+/* The two steps. Each logs why it failed. */
+bool listen_bind(void);
 bool listen_open(void);
 
 /* Takes over a socket that is already bound, as with socket activation, in place
- * of listen_open(). */
+ * of listen_bind(). */
 bool listen_adopt(int fd);
 
 /* Returns one more socket at a UDP listener's address, which gets a share of its clients; or -1
@@ -41,5 +34,6 @@ int listen_again(const struct listener *listener);
 
 void listen_close(void);
 
-/* What a listener asks of its clients. */
-enum certificate_demand listen_certificate_demand(enum tls_mode mode);
+/* Sets a TCP socket's options. A connection inherits them from its listener, unless it was already
+ * waiting when we adopted that. */
+void listen_prepare_tcp(int fd);

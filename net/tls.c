@@ -1,8 +1,10 @@
 #include "net/tls.h"
 
+#include <errno.h>
 #include <openssl/err.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "net/tls_context.h"
@@ -37,23 +39,47 @@ bool tls_refresh(struct buf *why) {
         buf_put(why, STR("TLS not enabled"));
         return false;
     }
-    SSL_CTX *fresh = tls_context_load(why);
-    if (fresh)
-        replace_context(fresh);
-    return fresh != NULL;
+    SSL_CTX *fresh = tls_context_load(&settings, why);
+    if (!fresh)
+        return false;
+    /* Clients that do not check the dates can still connect, so this is no reason to stop. */
+    const char *fault = tls_context_date_fault(fresh);
+    if (fault)
+        log_line("warning: the certificate in %s %s", settings.ssl_chain_cert, fault);
+    replace_context(fresh);
+    return true;
+}
+
+static const char *key_file(const struct settings *values) {
+    const char *key = values->ssl_key;
+    return key ? key : values->ssl_chain_cert;
+}
+
+/* A key that only root may read was loaded before we gave up root. It must not block reloads. */
+static bool is_key_out_of_reach(const struct settings *next) {
+    const char *key = key_file(next);
+    return settings.ssl_enabled && key && strcmp(key, key_file(&settings)) == 0 &&
+           access(key, R_OK) != 0 && errno == EACCES;
+}
+
+bool tls_check(const struct settings *next, struct buf *why) {
+    if (!next->ssl_enabled || is_key_out_of_reach(next))
+        return true;
+    SSL_CTX *trial = tls_context_load(next, why);
+    bool loaded = trial != NULL;
+    SSL_CTX_free(trial);
+    return loaded;
+}
+
+void tls_apply(void) {
+    struct buf why = {0};
+    if (settings.ssl_enabled && !tls_refresh(&why))
+        log_cause("the old certificate stays", &why);
 }
 
 bool tls_start(void) {
-    if (!settings.ssl_enabled)
-        return true;
-    if (!settings.ssl_chain_cert)
-        return log_failure("-Z needs a certificate: -o ssl_chain_cert=PATH");
     struct buf why = {0};
-    bool loaded = tls_refresh(&why);
-    if (!loaded)
-        log_line("%.*s", (int)why.len, buf_str(&why).at);
-    buf_free(&why);
-    return loaded;
+    return !settings.ssl_enabled || tls_refresh(&why) || log_cause("-Z", &why);
 }
 
 void tls_stop(void) {

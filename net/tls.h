@@ -10,6 +10,10 @@
 bool tls_start(void);
 void tls_stop(void);
 
+/* The two halves of a reload; see service/reload.c. */
+bool tls_check(const struct settings *next, struct buf *why);
+void tls_apply(void);
+
 /* Loads them again for new connections, from any thread. On failure the old ones stay. */
 bool tls_refresh(struct buf *why);
 
@@ -28,6 +32,13 @@ static inline bool tls_start(void) {
 }
 
 static inline void tls_stop(void) {}
+
+static inline bool tls_check(const struct settings *next, struct buf *why) {
+    (void)next, (void)why;
+    return true;
+}
+
+static inline void tls_apply(void) {}
 
 static inline bool tls_refresh(struct buf *why) {
     buf_put(why, STR("TLS not enabled"));

@@ -17,10 +17,10 @@ static bool refuse(struct buf *why, const char *option, const char *value) {
     return false;
 }
 
-static bool load_identity(SSL_CTX *context, struct buf *why) {
-    const char *chain = settings.ssl_chain_cert;
-    const char *key = settings.ssl_key ? settings.ssl_key : chain;
-    int format = settings.ssl_keyformat == 0 ? SSL_FILETYPE_PEM : SSL_FILETYPE_ASN1;
+static bool load_identity(SSL_CTX *context, const struct settings *values, struct buf *why) {
+    const char *chain = values->ssl_chain_cert;
+    const char *key = values->ssl_key ? values->ssl_key : chain;
+    int format = values->ssl_keyformat == 0 ? SSL_FILETYPE_PEM : SSL_FILETYPE_ASN1;
     /* Without a passphrase to try, OpenSSL would stop and ask for one at the terminal. */
     SSL_CTX_set_default_passwd_cb_userdata(context, "");
     if (SSL_CTX_use_certificate_chain_file(context, chain) != 1)
@@ -34,8 +34,8 @@ static bool load_identity(SSL_CTX *context, struct buf *why) {
     return true;
 }
 
-static bool load_authorities(SSL_CTX *context, struct buf *why) {
-    const char *path = settings.ssl_ca_cert;
+static bool load_authorities(SSL_CTX *context, const struct settings *values, struct buf *why) {
+    const char *path = values->ssl_ca_cert;
     if (!path)
         return true;
     if (SSL_CTX_load_verify_file(context, path) != 1)
@@ -44,14 +44,14 @@ static bool load_authorities(SSL_CTX *context, struct buf *why) {
     return true;
 }
 
-static bool set_policy(SSL_CTX *context, struct buf *why) {
-    SSL_CTX_set_min_proto_version(context, TLS1_VERSION + settings.ssl_min_version);
+static bool set_policy(SSL_CTX *context, const struct settings *values, struct buf *why) {
+    SSL_CTX_set_min_proto_version(context, TLS1_VERSION + values->ssl_min_version);
     /* Requests carry their own lengths, so a close without notice can cut none short unseen. */
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CIPHER_SERVER_PREFERENCE |
                                      SSL_OP_IGNORE_UNEXPECTED_EOF);
-    if (settings.ssl_kernel_tls)
+    if (values->ssl_kernel_tls)
         SSL_CTX_set_options(context, SSL_OP_ENABLE_KTLS);
-    if (!settings.ssl_session_cache) {
+    if (!values->ssl_session_cache) {
         SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
         SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
         SSL_CTX_set_num_tickets(context, 0);
@@ -60,20 +60,31 @@ static bool set_policy(SSL_CTX *context, struct buf *why) {
                                   SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_read_ahead(context, 1);
     SSL_CTX_set_default_read_buffer_len(context, READ_AHEAD_BYTES);
-    return !settings.ssl_ciphers || SSL_CTX_set_cipher_list(context, settings.ssl_ciphers) == 1 ||
-           refuse(why, "ssl_ciphers", settings.ssl_ciphers);
+    return !values->ssl_ciphers || SSL_CTX_set_cipher_list(context, values->ssl_ciphers) == 1 ||
+           refuse(why, "ssl_ciphers", values->ssl_ciphers);
 }
 
-SSL_CTX *tls_context_load(struct buf *why) {
+SSL_CTX *tls_context_load(const struct settings *values, struct buf *why) {
+    if (!values->ssl_chain_cert) {
+        buf_put(why, STR("-Z needs a certificate: -o ssl_chain_cert=PATH"));
+        return NULL;
+    }
     ERR_clear_error();
     SSL_CTX *context = SSL_CTX_new(TLS_server_method());
     if (!context)
         buf_printf(why, "cannot set up TLS: %s", tls_context_error());
-    else if (set_policy(context, why) && load_identity(context, why) &&
-             load_authorities(context, why))
+    else if (set_policy(context, values, why) && load_identity(context, values, why) &&
+             load_authorities(context, values, why))
         return context;
     SSL_CTX_free(context);
     return NULL;
+}
+
+const char *tls_context_date_fault(const SSL_CTX *context) {
+    const X509 *certificate = SSL_CTX_get0_certificate(context);
+    if (X509_cmp_current_time(X509_get0_notAfter(certificate)) < 0)
+        return "has expired";
+    return X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0 ? "is not valid yet" : NULL;
 }
 
 bool tls_context_set_mode(SSL *ssl, enum tls_mode mode) {
@@ -82,7 +93,7 @@ bool tls_context_set_mode(SSL *ssl, enum tls_mode mode) {
         [CERTIFICATE_REQUESTED] = SSL_VERIFY_PEER,
         [CERTIFICATE_REQUIRED] = SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT,
     };
-    unsigned char demand = (unsigned char)listen_certificate_demand(mode);
+    unsigned char demand = (unsigned char)endpoint_certificate_demand(&settings, mode);
     SSL_set_verify(ssl, checks[demand], NULL);
     /* Resuming skips the check, so a session is good only where the same was demanded. */
     return SSL_set_session_id_context(ssl, &demand, sizeof demand) == 1;

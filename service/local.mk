@@ -1,6 +1,11 @@
 # The daemon as a system service, and what is installed and distributed.
 memcached_SOURCES += \
-	service/footprint.c service/footprint.h service/process.c service/process.h service/systemd.h
+	service/footprint.c service/footprint.h service/process.c service/process.h service/systemd.h \
+	service/chore.c service/chore.h service/memory_limit.c service/memory_limit.h \
+	service/reload.c service/reload.h service/sandbox.h
+if HAVE_SECCOMP
+memcached_SOURCES += service/sandbox.c
+endif
 if HAVE_SYSTEMD
 memcached_SOURCES += service/systemd.c
 service_type = notify

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <pwd.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -22,6 +24,7 @@
 #define LOG_MODE 0640
 
 static int parent_pipe = -1;
+static int null_device = -1; /* opened early, since the sandbox would not allow it */
 static int log_file = -1;
 static bool wrote_pid_file;
 
@@ -29,28 +32,29 @@ static bool wrote_pid_file;
  * for IPv6. */
 static rlim_t udp_fds_per_worker(void) {
     rlim_t names = 0;
-    for (struct str list = str_of(settings.inter ? settings.inter : ""); list.len > 0; names++)
-        str_cut(&list, ',');
-    return settings.udpport == 0 ? 0 : 2 * MAX(names, 1);
+    for (struct str list = endpoint_list(&settings); endpoint_cut(&list).len > 0;)
+        names++;
+    return settings.udpport == 0 ? 0 : 2 * names;
 }
 
-static bool raise_file_limit(void) {
+bool process_raise_file_limit(int64_t connections, struct buf *why) {
     rlim_t own =
         (rlim_t)settings.num_threads * (FDS_PER_WORKER + udp_fds_per_worker()) + FDS_RESERVED;
-    rlim_t needed = (rlim_t)settings.maxconns + own;
+    rlim_t needed = (rlim_t)connections + own;
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     if (limit.rlim_cur >= needed ||
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, MAX(needed, limit.rlim_max)}) == 0)
         return true;
     /* Stock counts its own descriptors within -c, so a limit of just that must do. */
-    if (limit.rlim_max >= (rlim_t)settings.maxconns &&
+    if (limit.rlim_max >= (rlim_t)connections &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
         return true;
-    return log_failure("-c %" PRId64
-                       " needs a limit of %ju open files, but it is %ju: lower -c, or "
-                       "raise the limit (ulimit -n, or LimitNOFILE in the service)",
-                       settings.maxconns, (uintmax_t)needed, (uintmax_t)limit.rlim_max);
+    buf_printf(why,
+               "-c %" PRId64 " needs a limit of %ju open files, but it is %ju: lower -c, or raise "
+               "the limit (ulimit -n, or LimitNOFILE in the service)",
+               connections, (uintmax_t)needed, (uintmax_t)limit.rlim_max);
+    return false;
 }
 
 bool process_set_limits(void) {
@@ -62,7 +66,34 @@ bool process_set_limits(void) {
     }
     if (settings.lock_memory)
         setrlimit(RLIMIT_MEMLOCK, &unlimited);
-    return raise_file_limit();
+    struct buf why = {0};
+    return process_raise_file_limit(settings.maxconns, &why) || log_cause("cannot start", &why);
+}
+
+static bool is_root(void) {
+    return getuid() == 0 || geteuid() == 0;
+}
+
+/* Whether we may make a file at `path`, if that is given. */
+static bool can_create(const char *flag, const char *path, struct buf *why) {
+    if (!path)
+        return true;
+    char *copy = strdup(path);
+    bool can = copy && access(dirname(copy), W_OK | X_OK) == 0;
+    if (!can)
+        buf_printf(why, "%s %s: cannot write in its folder: %m", flag, path);
+    free(copy);
+    return can;
+}
+
+bool process_check(const struct settings *next, struct buf *why) {
+    if (is_root() && next->user && !getpwnam(next->user)) {
+        buf_printf(why, "-u %s: no such user", next->user);
+        return false;
+    }
+    /* A real start finds these faults by trying, and only where the file is really needed. */
+    return !next->check_only ||
+           (can_create("-e", next->memory_file, why) && can_create("-s", next->domain_socket, why));
 }
 
 /* The kernel counts all of the cache's reserved address space against the limit. So it refuses now
@@ -75,7 +106,7 @@ bool process_lock_memory(void) {
 }
 
 bool process_drop_root(void) {
-    if (getuid() != 0 && geteuid() != 0)
+    if (!is_root())
         return true;
     if (!settings.user)
         return log_failure("will not run as root unless -u names the user to be (-u root to stay)");
@@ -93,6 +124,14 @@ bool process_drop_root(void) {
 
 bool process_detach(void) {
     int ends[2];
+    if (getpid() == 1) {
+        /* We are a container's first process, so its orphans become our children. With this
+         * setting the kernel reaps them. The container would end if we left it to a child. */
+        signal(SIGCHLD, SIG_IGN);
+        if (settings.daemonize)
+            log_line("-d: ignored, as process 1 must stay in the foreground");
+        return true;
+    }
     if (!settings.daemonize)
         return true;
     if (settings.log_file) {
@@ -110,6 +149,7 @@ bool process_detach(void) {
     }
     close(ends[0]);
     parent_pipe = ends[1];
+    null_device = open("/dev/null", O_RDWR | O_CLOEXEC);
     setsid();
     return true;
 }
@@ -153,16 +193,18 @@ static bool write_port_file(const char *path) {
     return written;
 }
 
-static void release_parent(void) {
-    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
-    dup2(null, STDIN_FILENO);
-    dup2(null, STDOUT_FILENO);
+bool process_release_parent(void) {
+    if (parent_pipe < 0)
+        return true;
+    dup2(null_device, STDIN_FILENO);
+    dup2(null_device, STDOUT_FILENO);
     if (settings.verbosity == 0 && !settings.log_file)
-        dup2(null, STDERR_FILENO);
-    close(null);
+        dup2(null_device, STDERR_FILENO);
+    close(null_device);
     if (write(parent_pipe, "", 1) != 1)
         log_line("-d: the parent process has gone");
     close(parent_pipe);
+    return true;
 }
 
 bool process_announce(void) {
@@ -173,11 +215,7 @@ bool process_announce(void) {
         buf_free(&pid);
     }
     const char *port_file = getenv("MEMCACHED_PORT_FILENAME");
-    if (port_file && !write_port_file(port_file))
-        return false;
-    if (parent_pipe >= 0)
-        release_parent();
-    return true;
+    return !port_file || write_port_file(port_file);
 }
 
 void process_withdraw(void) {

@@ -1,8 +1,15 @@
 /* process.h: the daemon as a Unix process: its limits, its user, and its place in the background.
- * For the main thread, before the others start. Each function logs why it failed. */
+ * For the main thread, before the others start. A function without `why` logs why it failed. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/buf.h"
+#include "base/settings.h"
+
+/* Whether the user of -u exists and, under --check, whether we may make the files of -e and -s. */
+bool process_check(const struct settings *next, struct buf *why);
+
+/* Makes room for that many clients' descriptors, or says why it cannot. Also for a reload. */
+bool process_raise_file_limit(int64_t connections, struct buf *why);
 
 /* Raises the limits that the settings need. Needs root's rights most. */
 bool process_set_limits(void);
@@ -13,7 +20,7 @@ bool process_lock_memory(void);
 /* Becomes the user of -u, if we are root. */
 bool process_drop_root(void);
 
-/* Under -d, goes on in a child. The parent stays until process_announce(), so that it can exit with
+/* Under -d, goes on in a child. The parent stays until it is released, so that it can exit with
  * a failure, after its message, if starting fails. */
 bool process_detach(void);
 
@@ -21,6 +28,9 @@ bool process_detach(void);
  * with root's rights. */
 bool process_redirect_log(void);
 
-/* Tells whoever waits that we serve: the pid file, the port file and the parent. */
+/* Tells whoever waits that we serve: the pid file and the port file. */
 bool process_announce(void);
 void process_withdraw(void);
+
+/* Under -d, lets the parent exit with success, and leaves the terminal. */
+bool process_release_parent(void);

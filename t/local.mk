@@ -38,7 +38,7 @@ t_unit_test_linearizable_SOURCES = t/unit/test_linearizable.c t/unit/history.c t
 t_unit_test_linearizable_LDADD = $(fixture_libs)
 
 t_unit_test_allocation_SOURCES = t/unit/test_allocation.c $(fixture_sources) \
-	conn.c net/address.c net/budget.c net/inbox.c net/listen.c net/stream.c
+	conn.c net/address.c net/budget.c net/inbox.c net/endpoint.c net/listen.c net/stream.c
 if HAVE_OPENSSL
 t_unit_test_allocation_SOURCES += net/tls.c net/tls_context.c
 endif

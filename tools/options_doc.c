@@ -28,7 +28,10 @@ static const struct markup man = {
     .special = "-",
     .closing = ".SH Signals\n.TP\n.BR SIGTERM \", \" SIGINT \", \" SIGUSR1\n"
                "Stop, saving the cache if \\fB\\-e\\fR is given.\n"
-               ".TP\n.B SIGHUP\nRead the file of \\fB\\-Y\\fR again.\n"
+               ".TP\n.B SIGHUP\nRead the configuration file, certificates and passwords again, and "
+               "apply the options marked Live.\n"
+               ".SH Environment\n.TP\n.B MEMCACHED_LISTEN\n"
+               "The addresses to listen on if \\fB\\-l\\fR is not given.\n"
                ".SH Files\n.TP\n.I /etc/memcached.conf\n"
                "The options of memcached.service, as on the command line; # starts a comment.\n"
                ".SH Exit status\n0 after an orderly stop, 64 for a bad option, and 1 if the daemon "
@@ -39,7 +42,8 @@ static const struct markup man = {
 static const struct markup markdown = {
     .opening = "# Options\n\n`make options-doc` writes this page from `base/settings.def`. "
                "Options may also stand in a\n[configuration file](operations.md#configuration). "
-               "`memcached -h` lists those that your build has.\n",
+               "`memcached -h` lists those that your build has.\n"
+               "A [reload](operations.md#reloading) can change those marked Live.\n",
     .heading = {"\n## ", "\n"},
     .code = {"`", "`"},
     .term = {"| ", " "},
@@ -93,6 +97,8 @@ static void print_option(const struct option_info *option, bool as_flag) {
         buf_printf(&text, option->kind == OPTION_REFUSED ? "Refused: %s." : "%s", option->help);
     if (option->value && option->initial)
         buf_printf(&text, " Default: `%s`.", option->initial);
+    if (option->live)
+        buf_put(&text, STR(" Live."));
     print_between(markup->meaning, buf_str(&text));
     buf_free(&text);
 }

@@ -36,7 +36,9 @@ bool fuzz_command_line(struct str words, char separator) {
         argv[argc++] = strndup(word.at, word.len);
     }
     struct buf message = {0};
-    enum cmdline_result result = cmdline_parse(argc, argv, &message);
+    struct buf notes = {0};
+    enum cmdline_result result = cmdline_parse(argc, argv, &settings, &message, &notes);
+    buf_free(&notes);
     CHECK((message.len == 0) == (result == CMDLINE_RUN));
     buf_free(&message);
     while (--argc > 0)

@@ -179,13 +179,13 @@ TEST(a_level_never_reads_below_zero) {
 }
 
 TEST(a_refused_setting_says_why_and_keeps_its_value) {
-    static const char *const bad[] = {"", "1", "-3", "3x", "99999999999g"};
+    static const char *const bad[] = {"", "0", "-3", "3x", "1,024", "101%", "99999999999g"};
     const struct option_info *option = option_of(&settings.maxbytes);
     struct buf why = {0};
     options_reset();
-    assert_true(option_set(option, STR("3G"), &why));
+    assert_true(option_set(option, &settings, STR("3G"), &why));
     for (size_t i = 0; i < COUNT_OF(bad); i++) {
-        assert_false(option_set(option, str_of(bad[i]), &why));
+        assert_false(option_set(option, &settings, str_of(bad[i]), &why));
         assert_true(why.len > 0);
         assert_int_equal(settings.maxbytes, 3 * GB);
         buf_free(&why);
