@@ -27,7 +27,7 @@ static enum content leave_alone(const char *path, const char *reason) {
 }
 
 /* Reads the label. A file that ends within a right one, an empty file too, was cut short. */
-static enum content identify(int fd, const char *path) {
+static enum content identify(int fd, const char *path, uint32_t *version) {
     struct stat file;
     struct restart_label label;
     if (fstat(fd, &file) != 0 || !S_ISREG(file.st_mode))
@@ -43,13 +43,16 @@ static enum content identify(int fd, const char *path) {
                                  "memory file cannot be loaded)");
     if ((size_t)length < sizeof label || label.version != ~label.version_inverted)
         return CONTENT_DAMAGED;
-    if (le32toh(label.version) != RESTART_VERSION)
+    *version = le32toh(label.version);
+    if (*version == 0)
+        return CONTENT_DAMAGED;
+    if (*version > RESTART_VERSION)
         return leave_alone(path, "was saved by a newer version of quickslab");
     return CONTENT_CACHE;
 }
 
 /* Leaves `*fd` open only for CONTENT_CACHE. */
-static enum content open_saved(const char *path, int *fd) {
+static enum content open_saved(const char *path, int *fd, uint32_t *version) {
     *fd = open(path, OPEN_FLAGS);
     if (*fd < 0 && errno == ENOENT)
         return CONTENT_NONE;
@@ -58,7 +61,7 @@ static enum content open_saved(const char *path, int *fd) {
                  errno == ELOOP ? "it is a symbolic link; name the file itself" : strerror(errno));
         return CONTENT_NOT_OURS;
     }
-    enum content content = identify(*fd, path);
+    enum content content = identify(*fd, path, version);
     if (content != CONTENT_CACHE) {
         close(*fd);
         *fd = -1;
@@ -102,7 +105,9 @@ static bool lock_temporary(const char *path) {
 
 /* What a daemon that died while saving left in the temporary file is dropped. */
 static bool take_temporary(const char *path) {
-    bool taken = lock_temporary(path) && identify(temporary, temporary_path) != CONTENT_NOT_OURS;
+    uint32_t version;
+    bool taken =
+        lock_temporary(path) && identify(temporary, temporary_path, &version) != CONTENT_NOT_OURS;
     if (taken && (ftruncate(temporary, 0) != 0 || fchmod(temporary, PRIVATE_MODE) != 0))
         taken = log_failure("-e: cannot write %s: %m", temporary_path);
     if (!taken)
@@ -122,10 +127,10 @@ static bool sync_folder(void) {
     return synced;
 }
 
-bool restart_file_claim(const char *path, int *saved) {
+bool restart_file_claim(const char *path, int *saved, uint32_t *version) {
     if (!take_temporary(path))
         return false;
-    enum content content = open_saved(path, saved);
+    enum content content = open_saved(path, saved, version);
     bool claimed = content != CONTENT_NOT_OURS;
     /* The first sync is a trial, so that a folder where it fails does not cost the file. */
     if (claimed && content != CONTENT_NONE &&
@@ -164,7 +169,8 @@ bool restart_file_commit(const char *path, int error) {
         return log_failure("cannot save the cache to %s: %s", path, strerror(error));
     }
     int other;
-    bool done = open_saved(path, &other) != CONTENT_NOT_OURS;
+    uint32_t version;
+    bool done = open_saved(path, &other, &version) != CONTENT_NOT_OURS;
     if (other >= 0)
         close(other);
     if (!done)

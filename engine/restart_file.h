@@ -8,10 +8,12 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Takes the path. Sets `*saved` to the file that was there, now nameless and read up to its first
- * block, or to -1 if there is nothing to load. The caller closes it. */
-bool restart_file_claim(const char *path, int *saved);
+ * block, or to -1 if there is nothing to load. The caller closes it. Sets `*version` to that
+ * of its format. */
+bool restart_file_claim(const char *path, int *saved, uint32_t *version);
 
 /* Returns the temporary file, ready for its first block, or -1. */
 int restart_file_begin(const char *path);

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #define RESTART_MAGIC "quickslab cache\n"
-#define RESTART_VERSION 1
+#define RESTART_VERSION 2
 #define RESTART_BLOCK_MAX (1 << 18)
 
 /* The same in every version. */
@@ -17,7 +17,8 @@ struct restart_label {
     uint32_t version_inverted; /* tells damage from a later version */
 } __attribute__((packed));
 
-/* Blocks follow the label. Their payloads, joined, are a summary, items, and RESTART_END. */
+/* Blocks follow the label. Their payloads, joined, are a summary, sections, items, and
+ * RESTART_END. Version 1 has no sections. */
 struct restart_block {
     uint32_t length;
     uint64_t checksum; /* of the payload, seeded with the previous block's checksum */
@@ -29,6 +30,9 @@ struct restart_summary {
     uint64_t flush_at; /* or 0 */
     uint64_t last_serial;
 } __attribute__((packed));
+
+/* Each section opens with one of these bytes. The items are the last. */
+enum restart_section { SECTION_ITEMS, SECTION_DICTIONARY, SECTION_FLASH };
 
 enum restart_bit {
     SAVED_FETCHED = 1,

@@ -24,6 +24,7 @@ struct loaded_item {
 struct load {
     struct cache_ctx *ctx;
     struct block_reader reader;
+    uint32_t version;
     uint64_t set_back_ms; /* how far the wall clock is behind the time of saving */
     uint64_t down_seconds;
     bool flushed;
@@ -158,8 +159,22 @@ static bool read_item(struct load *load) {
     return true;
 }
 
+/* Reads up to the first item, and returns whether it got there. */
+static bool read_sections(struct load *load) {
+    for (const uint8_t *section; (section = take(load, 1));) {
+        switch (*section) {
+        case SECTION_ITEMS:
+            return true;
+        default:
+            load->reader.fault = "damaged";
+            return false;
+        }
+    }
+    return false;
+}
+
 static void read_file(struct load *load) {
-    bool more = read_summary(load);
+    bool more = read_summary(load) && (load->version == 1 || read_sections(load));
     while (more && need(load, 1) && load->reader.ready.at[0] != RESTART_END)
         more = read_item(load);
     store_batch(load);
@@ -180,7 +195,7 @@ static void log_outcome(const struct load *load, const char *path) {
 
 bool cache_load(struct cache_ctx *ctx, const char *path) {
     struct load load = {.ctx = ctx};
-    if (!restart_file_claim(path, &load.reader.fd))
+    if (!restart_file_claim(path, &load.reader.fd, &load.version))
         return false;
     if (load.reader.fd < 0)
         return true;

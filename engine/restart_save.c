@@ -29,6 +29,10 @@ static uint64_t wall_time(const struct save *save, uint64_t tick) {
     return tick == NEVER ? 0 : (uint64_t)save->tick_zero + tick * TICK_MS;
 }
 
+static void put_byte(struct save *save, uint8_t byte) {
+    PUT(save, byte);
+}
+
 static void put_summary(struct save *save) {
     uint64_t last_serial = 0;
     for (uint32_t i = 0; i < stripes.count; i++)
@@ -91,11 +95,11 @@ bool cache_save(struct cache_ctx *ctx, const char *path) {
     if (save.writer.fd < 0)
         return false;
     put_summary(&save);
+    put_byte(&save, SECTION_ITEMS);
     slabs_recall_all();
     for (uint32_t page = 0; page < slabs_page_count() && !save.writer.error; page++)
         save_page(&save, slabs_view(page));
-    const uint8_t end = RESTART_END;
-    PUT(&save, end);
+    put_byte(&save, RESTART_END);
     if (!restart_file_commit(path, writer_finish(&save.writer)))
         return false;
     log_line("saved %" PRIu64 " items to %s in %" PRIu64 " ms", save.count, path,

@@ -257,7 +257,7 @@ def test_cut_or_damaged_file_gives_no_wrong_value(start, path):
 @pytest.mark.parametrize("name", ["cache", "cache.draft"])
 @pytest.mark.parametrize("content, cause", [
     (b"precious", "not a cache"), (bytes(MB), "original memcached"),
-    (MAGIC + struct.pack("<Ii", 2, ~2) + b"more", "newer version")], ids=["text", "stock", "newer"])
+    (MAGIC + struct.pack("<Ii", 3, ~3) + b"more", "newer version")], ids=["text", "stock", "newer"])
 def test_a_file_that_is_not_ours_is_left_alone(path, name, content, cause):
     (other := path.with_name(name)).write_bytes(content)
     assert cause in refusal("-e", path)
