@@ -185,6 +185,11 @@ bool slabs_over_budget(void) {
     return pool.resident > pool.allowed;
 }
 
+size_t slabs_room(void) {
+    int64_t unused = (int64_t)pool.allowed - pool.resident + pool.empty_count;
+    return (size_t)MAX(unused, 0) << slabs.page_shift;
+}
+
 /* Classes. The caller holds the class's lock. */
 
 /* Half a page more than a move needs, or a class would lose each new page straight away. */

@@ -98,6 +98,8 @@ enum aside_use { ASIDE_TABLE, ASIDE_DICTIONARIES, ASIDE_FLASH, ASIDE_USES };
 void slabs_set_limit(size_t limit);
 void slabs_set_aside(enum aside_use use, size_t bytes);
 bool slabs_over_budget(void);
+/* The bytes of the pages that no class has yet, within the budget. */
+size_t slabs_room(void);
 /* Gives one page of the pool back to the system; false if the pool is empty. */
 bool slabs_release_page(void);
 

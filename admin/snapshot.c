@@ -115,9 +115,11 @@ static uint64_t number_of(const struct snapshot *snapshot, const struct stat_inf
 void snapshot_show(const struct snapshot *snapshot, const struct stat_info *info, unsigned group,
                    struct buf *out) {
     uint64_t number = number_of(snapshot, info, group);
+    if (info->form == STAT_NANOSECONDS)
+        number /= 1000;
     if (info->form == STAT_TEXT)
         buf_put(out, str_of(snapshot->texts[info->index]));
-    else if (info->form == STAT_MICROSECONDS)
+    else if (info->form != STAT_NUMBER)
         buf_printf(out, "%" PRIu64 ".%06" PRIu64, number / US_PER_SECOND, number % US_PER_SECOND);
     else
         buf_put_u64(out, number);

@@ -75,7 +75,8 @@ struct stat_totals {
 /* The reports that list statistics: plain `stats`, `stats items` and so on. */
 enum stat_page { PAGE_GENERAL, PAGE_ITEMS, PAGE_SLABS, PAGE_SETTINGS, PAGE_NONE };
 
-enum stat_form { STAT_NUMBER, STAT_MICROSECONDS /* shown as seconds */, STAT_TEXT };
+/* Times are counted in these units, and shown as seconds. */
+enum stat_form { STAT_NUMBER, STAT_MICROSECONDS, STAT_NANOSECONDS, STAT_TEXT };
 
 #define METRIC_PREFIX "memcached_"
 

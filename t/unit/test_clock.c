@@ -13,6 +13,10 @@ uint64_t clock_ms(void) {
     return now_ms;
 }
 
+uint64_t clock_ns(void) {
+    return now_ms * 1000000;
+}
+
 int64_t clock_wall_us(void) {
     return wall_ms * 1000;
 }
