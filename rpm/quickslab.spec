@@ -35,7 +35,8 @@ metrics for Prometheus. The package includes mcctl, a tool for pools of servers.
 %install
 %make_install systemdunitdir=%{_unitdir}
 # Here the options are in /etc/sysconfig/memcached, and the user is called memcached.
-rm -r %{buildroot}{%{_sysconfdir}/memcached.conf,%{_datadir}/%{name},%{_prefix}/lib/sysusers.d}
+rm %{buildroot}%{_sysconfdir}/memcached.conf
+rm -r %{buildroot}%{_datadir}/%{name} %{buildroot}%{_prefix}/lib/sysusers.d
 install -D -m 644 rpm/memcached.sysconfig %{buildroot}%{_sysconfdir}/sysconfig/memcached
 install -D -m 644 rpm/sysconfig.conf %{buildroot}%{_unitdir}/memcached.service.d/sysconfig.conf
 
