@@ -8,6 +8,7 @@
 #include "bench/data.h"
 #include "bench/drive.h"
 #include "bench/options.h"
+#include "bench/records.h"
 
 static const char summary[] =
     "Loads a server on loopback with requests for random keys, checks the replies, and prints\n"
@@ -28,6 +29,7 @@ static struct plan plan = {
     .server.port = 11211, .connections = 16, .seconds = 1, .compare_every = 16};
 static struct workload work = {.keys = 2000000, .depth = 32, .keys_per_get = 1};
 static const char *protocol = "text", *transport = "tcp", *operation = "get", *prefix = "";
+static const char *values_path;
 static size_t key_size = 20, value_size = 32, value_max, server_pid;
 static bool fill_first;
 
@@ -44,6 +46,7 @@ static const struct bench_option options[] = {
     {"prefix", "what every key starts with", .text = &prefix},
     {"value-size", "bytes in a value", .count = &value_size},
     {"value-max", "spread sizes from --value-size up to this", .count = &value_max},
+    {"values", "a file of values to use in place of those sizes", .text = &values_path},
     {"ttl", "seconds that stored items live", .count = &work.ttl},
     {"connections", "each has one batch under way", .count = &plan.connections},
     {"depth", "requests in a batch", .count = &work.depth},
@@ -105,6 +108,9 @@ static void configure(int argc, char **argv) {
     work.random = (uint64_t)getpid() << 32; /* so that no run finds the last one's keys warm */
     work.end = work.keys;
     workload_set_sizes(&work, value_size, value_max);
+    work.records = values_path != NULL;
+    if (work.records)
+        value_max = records_load(values_path);
     if (work.each_once)
         plan.seconds = INFINITY;
     plan.server_cpu = CLOCK_MONOTONIC;

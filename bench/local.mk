@@ -5,7 +5,8 @@ EXTRA_PROGRAMS += $(bench_programs)
 CLEANFILES += $(bench_programs)
 
 bench_client_sources = \
-	bench/data.c bench/data.h bench/link.c bench/link.h bench/options.c bench/options.h
+	bench/data.c bench/data.h bench/link.c bench/link.h bench/options.c bench/options.h \
+	bench/records.c bench/records.h
 
 bench_floor_SOURCES = bench/floor.c bench/options.c
 bench_floor_LDADD = libbase.a

@@ -7,6 +7,7 @@
 #include "bench/data.h"
 #include "bench/link.h"
 #include "bench/options.h"
+#include "bench/records.h"
 
 static const char summary[] =
     "Plays the trace on standard input against a server on loopback, and prints JSON.\n"
@@ -36,6 +37,12 @@ struct player {
     uint64_t requests, misses, bytes, missed_bytes, failed_stores;
 };
 
+static const char *values_path;
+
+static struct str request_value(const struct request *request) {
+    return values_path ? record_of(request->id) : noise_of(request->id, request->value_size);
+}
+
 static void put_request_key(struct buf *out, const struct request *request) {
     put_key(out, value_of(0, MAX(request->key_size, KEY_DIGITS) - KEY_DIGITS), request->id);
 }
@@ -62,7 +69,7 @@ static struct request *take_value(struct player *player, struct str line, struct
         wrong_reply(line);
 
     struct str block = link_take(&player->link, size + 2);
-    if (!str_starts_with(block, value_of(next->id, size)))
+    if (!str_starts_with(block, request_value(next)))
         wrong_reply(block);
     next->hit = true;
     return next + 1;
@@ -97,7 +104,7 @@ static void put_set(struct buf *out, const struct request *request) {
     buf_put(out, STR(" "));
     buf_put_u64(out, request->value_size);
     buf_put(out, STR("\r\n"));
-    buf_put(out, value_of(request->id, request->value_size));
+    buf_put(out, request_value(request));
     buf_put(out, STR("\r\n"));
 }
 
@@ -119,6 +126,8 @@ static void play_window(struct player *player) {
 }
 
 static void submit(struct player *player, struct request request) {
+    if (values_path)
+        request.value_size = record_of(request.id).len;
     if (request.action != SET) {
         player->requests++;
         player->bytes += request.value_size;
@@ -181,12 +190,15 @@ int main(int argc, char **argv) {
         {"port", "the server's port", .count = &server.port},
         {"copies", "interleaved copies of the trace, each with its own keys", .count = &copies},
         {"rate", "most lines a second, for a trace with TTLs", .count = &rate},
+        {"values", "a file of values to use, whatever sizes the trace gives", .text = &values_path},
         {0},
     };
     options_parse(argc, argv, summary, options);
     if (copies == 0)
         errx(2, "--copies must be at least 1");
     data_init();
+    if (values_path)
+        records_load(values_path);
 
     static struct player player;
     player.link = link_open(&server);

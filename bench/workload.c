@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "bench/data.h"
+#include "bench/records.h"
 
 enum { APPENDED_BYTES = 8, KEYS_PER_GETS = 200 };
 
@@ -16,6 +17,8 @@ void workload_set_sizes(struct workload *work, size_t low, size_t high) {
 }
 
 static struct str value_for(const struct workload *work, uint32_t id) {
+    if (work->records)
+        return record_of(id);
     return work->counters ? COUNTER_START : value_of(id, work->value_sizes[id % VALUE_SIZES]);
 }
 

@@ -18,6 +18,7 @@ struct workload {
     size_t set_percent;  /* of the requests of OP_GET */
     size_t ttl;
     bool counters; /* every value is COUNTER_START */
+    bool records;  /* values come from record_of() */
     uint32_t value_sizes[VALUE_SIZES];
     uint64_t random;
 
