@@ -1,6 +1,7 @@
 /* The table, the pages and eviction: what stays, what goes, and how much memory that takes. */
 #include "assoc.h"
 #include "t/unit/fixture.h"
+#include <sys/resource.h>
 
 /* Ids from here on belong to keys that only take up room. */
 #define FILLER 1000000
@@ -247,8 +248,16 @@ TEST(a_limit_below_the_size_of_the_table_fails_no_store) {
     assert_in_range(memory_in_use(), 0, cache_limit_min());
 }
 
+static void open_vast_cache(size_t limit) {
+    struct rlimit address_space;
+    getrlimit(RLIMIT_AS, &address_space);
+    if (address_space.rlim_cur < 2 * limit) /* as under qemu */
+        skip();
+    open_cache(limit);
+}
+
 TEST(a_vast_cache_takes_memory_only_as_needed) {
-    open_cache(64 * GB);
+    open_vast_cache(64 * GB);
     put_range(0, 100, 100 * KB);
     assert_int_equal(count_hits(0, 100), 100);
     assert_in_range(memory_in_use(), 0, 32 * MB);
@@ -257,7 +266,7 @@ TEST(a_vast_cache_takes_memory_only_as_needed) {
 TEST(a_slot_can_refer_to_any_part_of_a_vast_cache) {
     struct bucket bucket = {0};
     struct item *items[BUCKET_SLOTS];
-    open_cache(200 * GB); /* more than the finest references reach */
+    open_vast_cache(200 * GB); /* more than the finest references reach */
     for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
         items[i] = (struct item *)(slabs.arena + (slabs.capacity >> i) - slabs.chunk_size[0]);
         assoc_replace((struct slot){&bucket, i}, items[i]);
