@@ -23,11 +23,11 @@ noinst_LIBRARIES = libprotocol.a libengine.a libbase.a
 ENGINE_LIBS = libengine.a libbase.a $(ZSTD_LIBS) $(AIO_LIBS)
 PROTOCOL_LIBS = libprotocol.a $(ENGINE_LIBS) $(SASL_LIBS)
 
-memcached_SOURCES = memcached.c thread.c thread.h conn.c conn.h worker.h
+memcached_SOURCES = memcached.c thread.c thread.h
 memcached_LDADD = $(PROTOCOL_LIBS) $(EVENT_LIBS) $(OPENSSL_LIBS) $(SYSTEMD_LIBS) $(SECCOMP_LIBS)
 
 libprotocol_a_SOURCES = \
-	proto.c proto.h request.h reply.c reply.h command.c command.h \
+	proto.c proto.h request.h reply.c reply.h upload.c upload.h command.c command.h \
 	proto_text.c proto_meta.c meta_flags.c meta_flags.h proto_bin.c
 
 libengine_a_SOURCES = \
@@ -40,7 +40,7 @@ libbase_a_SOURCES = \
 	base/help.c base/help.h base/lock.c base/lock.h \
 	base/log.c base/log.h base/match.h base/options.c base/options.h base/region.c base/region.h \
 	base/settings.def base/settings.h base/stats.c base/stats.def base/stats.h \
-	base/str.c base/str.h base/util.h base/heap.h base/list.h \
+	base/str.c base/str.h base/util.h base/wait.h base/heap.h base/list.h \
 	base/quantity.c base/quantity.h base/system_memory.c base/system_memory.h
 
 include admin/local.mk

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "engine/events.h"
 #include "engine/operation.h"
+#include "engine/value.h"
 
 _Static_assert(CACHE_KEY_MAX <= UINT8_MAX, "an item's header has one byte for the key's length");
 
@@ -67,7 +68,7 @@ static enum cache_status write_item(struct entry *entry, const struct item_spec 
 #define ANNOUNCE(entry, what, ...)                                                                 \
     do {                                                                                           \
         if (events_wanted(what))                                                                   \
-            events_send_about(                                                                     \
+            events_note(                                                                           \
                 (entry)->ctx, (entry)->item,                                                       \
                 (struct cache_event){.kind = (what), .key = (entry)->key.name, __VA_ARGS__});      \
     } while (0)
@@ -103,6 +104,12 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
                                     struct cache_hit *hit) {
     if (!entry->item)
         return req->create ? create_empty(entry, req, hit) : CACHE_NOT_FOUND;
+    struct cache_client *client = entry->ctx->client;
+    if (req->with_value && !value_is_affordable(client, entry->item)) {
+        client->wait.bytes = item_value_length(entry->item);
+        entry->shortage = SHORT_OF_BUFFER;
+        return CACHE_WAIT;
+    }
     hit->earlier_expires = item_expires(entry->item);
     uint64_t expires = req->touch ? expiry_from(entry->ctx, req->exptime) : hit->earlier_expires;
     hit->won = wins(entry, req, req->recache_after_touch ? expires : hit->earlier_expires);
@@ -113,10 +120,12 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
     return entry_update(entry, &meta) ? CACHE_OK : CACHE_NO_MEMORY;
 }
 
-static void deliver(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
+static void deliver(struct entry *entry, const struct get_req *req, struct cache_hit *hit) {
     struct item *item = entry->item;
-    if (req->on_hit)
-        req->on_hit(req->context, hit);
+    hit->item.key = entry->key.name; /* the item's own copy may go once it is unlocked */
+    hit->value.pinned = NULL;
+    if (req->with_value)
+        value_read(entry->ctx, item, &hit->value);
     /* The header is written only if that changes it, so a hot item stays shared between cores. */
     unsigned marks = (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0);
     if (marks & ~item->marks)
@@ -129,34 +138,36 @@ static void count_get(struct entry *entry, const struct get_req *req, const stru
     struct stats *stats = &entry->ctx->stats;
     if (req->touch && entry->item)
         group_inc(stats, hit->item.group, touch_hits);
-    else if (req->touch && !req->meta)
+    else if (req->touch && !req->misses_as_get)
         stat_inc(stats, touch_misses);
     else if (entry->item)
         group_inc(stats, hit->item.group, get_hits);
     else
         stat_inc(stats, get_misses);
-    if (req->on_hit)
+    if (req->with_value || req->misses_as_get)
         ANNOUNCE(entry, EVENT_GET);
 }
 
-HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req) {
+HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
+                                     struct cache_hit *hit) {
     struct entry entry;
-    struct cache_hit hit;
     enum cache_status status;
     operation_open(&entry, ctx, req->key);
-    if (!req->peek)
+    if (!req->peek && !operation_is_resumed(&entry))
         entry_note_demand(&entry);
     do
-        status = decide_get(&entry, req, &hit);
+        status = decide_get(&entry, req, hit);
     while (operation_retry(&entry));
+    if (operation_must_wait(&entry))
+        return operation_suspend(&entry);
 
     if (entry.item) {
-        describe_item(ctx, entry.item, &hit.item);
+        describe_item(ctx, entry.item, &hit->item);
         if (status == CACHE_OK)
-            deliver(&entry, req, &hit);
+            deliver(&entry, req, hit);
     }
     if (!req->uncounted)
-        count_get(&entry, req, &hit);
+        count_get(&entry, req, hit);
     if (req->touch || (req->create && entry.lookup != LOOKUP_FOUND))
         ANNOUNCE(&entry, EVENT_CHANGE);
     operation_close(&entry);
@@ -200,8 +211,8 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
     struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.flags = req->flags;
     spec.meta.expires = expires;
-    if (unlikely(req->draft))
-        spec.kept = req->draft->item;
+    if (unlikely(req->upload))
+        spec.kept = req->upload->item;
     else
         *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
     if (old && store_extends(req)) {
@@ -217,9 +228,8 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
     return write_item(entry, &spec, result);
 }
 
-RARELY_RUN static void note_too_large(struct cache_ctx *ctx, const struct store_req *req) {
+RARELY_RUN static void log_too_large(const struct store_req *req) {
     static struct log_limit limit;
-    stat_inc(&ctx->stats, store_too_large);
     if (log_allowed(&limit))
         log_bytes(req->key->name, "refused a value of %zu bytes, as -I is %" PRId64 ", for the key",
                   req->value.len, settings.item_size_max);
@@ -231,7 +241,7 @@ static void count_store(struct entry *entry, const struct store_req *req, enum c
     stat_add(stats, total_items, status == CACHE_OK);
     group_inc(stats, group, cmd_set);
     if (status == CACHE_TOO_LARGE)
-        note_too_large(entry->ctx, req);
+        stat_inc(stats, store_too_large);
     else if (status == CACHE_NO_MEMORY)
         group_inc(stats, group, store_no_memory);
     if (!req->compare || store_extends(req) || status == CACHE_TOO_LARGE ||
@@ -254,12 +264,14 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     do
         status = decide_store(&entry, req, expires, result);
     while (operation_retry(&entry));
+    if (operation_must_wait(&entry))
+        return operation_suspend(&entry);
 
-    if (unlikely(req->draft) && req->draft->item == entry.item)
-        req->draft->item = NULL;
+    if (unlikely(req->upload) && req->upload->item == entry.item)
+        req->upload->item = NULL;
     if (status != CACHE_OK && entry.item) {
         bool failed = status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY;
-        if (failed && (req->mode == STORE_SET || req->meta))
+        if (failed && (req->mode == STORE_SET || req->failure_deletes))
             entry_delete(&entry);
         else if (req->mode == STORE_ADD)
             entry_note_demand(&entry);
@@ -270,6 +282,8 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     count_store(&entry, req, status, group);
     ANNOUNCE(&entry, EVENT_STORE, .status = status, .group = group, .store = req);
     close_after_change(&entry);
+    if (unlikely(status == CACHE_TOO_LARGE))
+        log_too_large(req);
     return status;
 }
 
@@ -279,7 +293,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
 static bool read_number(const struct item *item, uint64_t *number) {
     if (item_value_length(item) > NUMBER_TEXT_MAX)
         return false;
-    struct str text = item_value(item).run;
+    struct str text = item_value(item).segment;
     if (str_to_u64(text, number))
         return true;
     text = str_trim(text);
@@ -338,10 +352,13 @@ HOT_PATH enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith
     struct entry entry;
     enum cache_status status;
     operation_open(&entry, ctx, req->key);
-    entry_note_demand(&entry);
+    if (!operation_is_resumed(&entry))
+        entry_note_demand(&entry);
     do
         status = decide_arith(&entry, req, result);
     while (operation_retry(&entry));
+    if (operation_must_wait(&entry))
+        return operation_suspend(&entry);
     count_arith(&entry, req, status);
     close_after_change(&entry);
     return status;
@@ -385,6 +402,8 @@ HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct dele
     do
         status = decide_delete(&entry, req);
     while (operation_retry(&entry));
+    if (operation_must_wait(&entry))
+        return operation_suspend(&entry);
 
     if (!req->invalidate)
         ANNOUNCE(&entry, EVENT_DELETE, .status = status, .delete = req);
@@ -398,6 +417,7 @@ HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct dele
             entry_delete(&entry);
         status = CACHE_OK;
     }
-    close_after_change(&entry);
+    ANNOUNCE(&entry, EVENT_CHANGE, .delete = req);
+    operation_close(&entry);
     return status;
 }

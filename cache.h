@@ -1,9 +1,10 @@
 /* cache.h: every cache operation, for every protocol. The engine's one public header.
  *
  * Threads: call from any thread, passing that thread's own cache_ctx.
- * Locks:   none is held on entry or return. Callbacks run under an item's lock, so they must be
- *          quick, and may call only the cache_value_ functions.
- * Memory:  requests are borrowed for the call, and what a callback is shown for the callback.
+ * Locks:   none is held on entry or return.
+ * Memory:  a request is borrowed for the call.
+ * Waiting: any operation on a key may return CACHE_WAIT, with the reason in the client's `wait`. It
+ *          has then changed nothing, and must be repeated later. base/wait.h explains this.
  * Expiry:  an `exptime` is 0 for never, negative for already, up to 30 days for seconds from now,
  *          and otherwise a Unix time. */
 #pragma once
@@ -12,6 +13,7 @@
 
 #include "base/stats.h"
 #include "base/str.h"
+#include "base/wait.h"
 
 #define CACHE_KEY_MAX 250
 #define CACHE_RELATIVE_MAX (30L * 24 * 60 * 60)
@@ -20,6 +22,7 @@
 
 struct cache_ctx;
 struct item;
+struct piece;
 
 enum cache_status {
     CACHE_OK,
@@ -29,6 +32,7 @@ enum cache_status {
     CACHE_NOT_NUMERIC,
     CACHE_TOO_LARGE,
     CACHE_NO_MEMORY,
+    CACHE_WAIT,
 };
 
 /* Starting and stopping: one thread alone. */
@@ -47,9 +51,22 @@ bool cache_save(struct cache_ctx *ctx, const char *path);
 /* The counters of the context's thread, for the layers above to count in too. */
 struct stats *cache_stats(struct cache_ctx *ctx);
 
+/* Clients */
+
+/* Whom the operations are for. It belongs to one thread. */
+struct cache_client {
+    int id;              /* names it in events */
+    struct waker *waker; /* NULL if it cannot wait: a store then fails instead */
+    size_t room;         /* a value longer than this has to wait for buffer space */
+    struct wait wait;
+};
+
 /* Reads the clock for the operations that follow, and returns it. Call it after their requests have
- * arrived. `client` names them in events. */
-uint64_t cache_begin(struct cache_ctx *ctx, int client);
+ * arrived. `client` is NULL for the server's own work. */
+uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client);
+
+/* The client has gone, perhaps in the middle of a wait. */
+void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 
 /* Keys */
 
@@ -68,11 +85,11 @@ static inline struct cache_key cache_key(struct str name) {
  * that their misses overlap. Only a hint: the operations do not rely on it. */
 void cache_prefetch(const struct cache_key *const *keys, size_t count);
 
-/* Items, as callbacks see them */
+/* Items */
 
+/* All about an item but its value. */
 struct cache_item {
     struct str key;
-    struct str start; /* of the value; all of it unless it is large */
     uint64_t cas;
     uint64_t expires; /* for cache_ttl() and cache_expiry_date() */
     uint32_t flags;
@@ -81,7 +98,6 @@ struct cache_item {
     uint32_t size;   /* header, key and value */
     unsigned group;  /* its size group */
     bool fetched, stale, token_sent, binary_key;
-    const struct item *stored;
 };
 
 /* Seconds left, or -1 for never. */
@@ -89,30 +105,44 @@ int64_t cache_ttl(const struct cache_ctx *ctx, uint64_t expires);
 /* As a Unix time, or 0 for never. */
 int64_t cache_expiry_date(uint64_t expires);
 
-void cache_value_copy(const struct cache_item *item, char *out);
+/* Values on their way out */
 
-/* Below this length a copy costs less than a pin, with its second visit to the lock. */
+/* A shorter value is copied: that costs less than a pin, with its second visit to the lock. */
 #define CACHE_PIN_MIN (8 * KB)
 
-/* Keeps a large value as it is and where it is, so that it can be sent without a copy. Writes the
- * runs that it lies in to `runs`, and returns how many; or returns 0 and pins nothing if it is
- * small or needs all of `room`. Unpin it before the thread next waits: it is the
- * cache's memory. */
-size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room);
-void cache_unpin(struct cache_ctx *ctx, const struct item *stored);
+/* A value that was read, as a series of segments. It needs no lock.
+ *
+ * If `pinned` is NULL, `segment` is the whole value. It lies in a buffer of the thread's, until the
+ * thread's next operation. Otherwise the value lies in the cache, and stays as it is and where it
+ * is until cache_unpin(), even if its key is overwritten or evicted. All its readers share it. */
+struct cache_value {
+    struct str segment; /* `at` is NULL after the last */
+    const struct piece *next;
+    const struct item *pinned;
+};
+
+void cache_value_next(struct cache_value *value);
+/* Copies the current segment and all that follow, and returns the end of the copy. */
+char *cache_value_copy(const struct cache_value *value, char *out);
+
+/* A pin must end before its thread next waits, unless this allows it to stay. Pins that stay may
+ * hold only a share of the cache's memory. */
+bool cache_keep_pin(const struct cache_value *value);
+/* Does nothing to a value that is not pinned. */
+void cache_unpin(struct cache_ctx *ctx, const struct cache_value *value);
 
 /* Reading */
 
 struct cache_hit {
     struct cache_item item;   /* with `fetched`, `idle` and `token_sent` as they were before */
+    struct cache_value value; /* if the request asked for it; the caller unpins it */
     uint64_t earlier_expires; /* before this request's touch */
     bool won;                 /* this client is the one to refresh it */
 };
 
 struct get_req {
     const struct cache_key *key;
-    void (*on_hit)(void *context, const struct cache_hit *hit); /* optional */
-    void *context;
+    bool with_value;
     bool touch;   /* set the expiry to `exptime` */
     bool create;  /* on a miss, store an empty value until `create_exptime`, and win */
     bool recache; /* win if it expires before `recache_exptime` */
@@ -121,12 +151,14 @@ struct get_req {
     bool peek;      /* leave no trace of the access */
     bool uncounted; /* neither a hit nor a miss in the statistics */
     bool binary_key;
-    bool meta; /* a touch that misses counts as a get that misses */
+    bool misses_as_get; /* a touch that misses counts in get_misses */
     int64_t exptime, create_exptime, recache_exptime;
     uint64_t new_cas; /* for a created item; 0 lets the cache choose, here and below */
 };
 
-enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req);
+/* Fills in `hit` if it returns CACHE_OK. */
+enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
+                            struct cache_hit *hit);
 
 /* Writing */
 
@@ -141,24 +173,20 @@ struct cache_result {
 
 enum store_mode { STORE_SET, STORE_ADD, STORE_REPLACE, STORE_APPEND, STORE_PREPEND };
 
-/* Cache memory that a large value is written to ahead of its store. Empty when zeroed. */
-struct cache_draft {
-    struct item *item;
-    size_t length, filled;
-};
+struct cache_upload;
 
 struct store_req {
     const struct cache_key *key;
     struct str value;
-    struct cache_draft *draft; /* if given, it has the value's bytes, and the store may empty it */
+    struct cache_upload *upload; /* if given, it has the value's bytes in place of `value.at` */
     enum store_mode mode;
     uint32_t flags;
     int64_t exptime;
     uint64_t cas, new_cas;
-    bool compare;      /* store only if the item's CAS is `cas` */
-    bool accept_older; /* or if that is higher, and then mark it stale */
-    bool create;       /* appending or prepending to nothing stores the value */
-    bool meta;         /* in any mode, failure removes the old value */
+    bool compare;         /* store only if the item's CAS is `cas` */
+    bool accept_older;    /* or if that is higher, and then mark it stale */
+    bool create;          /* appending or prepending to nothing stores the value */
+    bool failure_deletes; /* as it does for a set: the old value must not seem current */
     bool binary_key;
 };
 
@@ -174,15 +202,24 @@ bool cache_fits(size_t key_length, uint64_t value_length, uint32_t flags);
 enum cache_status cache_store(struct cache_ctx *ctx, const struct store_req *req,
                               struct cache_result *result);
 
-/* Makes a draft for this store, filled with the `arrived` bytes that its value has so far; or
- * returns false if the store must do without. End it soon: it is the cache's memory. */
-bool cache_draft_begin(struct cache_ctx *ctx, const struct store_req *req, size_t arrived,
-                       struct cache_draft *draft);
-/* Lists up to `room` runs that are yet to be filled. The caller adds what it writes to `filled`. */
-size_t cache_draft_room(const struct cache_draft *draft, struct iovec *runs, size_t room);
-/* Copies what has been filled. */
-void cache_draft_copy(const struct cache_draft *draft, char *out);
-void cache_draft_end(struct cache_ctx *ctx, struct cache_draft *draft);
+/* Values on their way in */
+
+/* An item that is not in the table yet, so that a large value can be read straight into it. */
+struct cache_upload {
+    struct item *item; /* NULL once a store has taken it */
+    size_t length;
+};
+
+/* Allocates an item for the value of `req`. Returns false if the store must do without: uploads may
+ * hold only a share of the cache's memory. */
+bool cache_upload_begin(struct cache_ctx *ctx, const struct store_req *req,
+                        struct cache_upload *upload);
+/* The item's segments, which the caller may write. */
+struct cache_value cache_upload_value(const struct cache_upload *upload);
+/* Frees the item, unless a store has taken it. */
+void cache_upload_end(struct cache_ctx *ctx, struct cache_upload *upload);
+
+/* Counters and deletion */
 
 struct arith_req {
     const struct cache_key *key;
@@ -204,10 +241,10 @@ struct delete_req {
     int64_t exptime;
     uint32_t flags;
     bool compare;
-    bool invalidate; /* keep the item, but stale and with a new CAS */
-    bool touch;      /* and with the expiry `exptime` */
-    bool empty;      /* keep the key, with no value and with `flags` and `exptime` */
-    bool meta;       /* events name the command md */
+    bool invalidate;     /* keep the item, but stale and with a new CAS */
+    bool touch;          /* and with the expiry `exptime` */
+    bool empty;          /* keep the key, with no value and with `flags` and `exptime` */
+    const char *command; /* what watchers call it; NULL for "delete" */
 };
 
 enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req);
@@ -224,7 +261,7 @@ struct cache_cursor {
     uint32_t position;
 };
 
-/* Returns true to have the item deleted. */
+/* Runs under the item's lock, so it must be quick. Returns true to have the item deleted. */
 typedef bool cache_visitor(void *context, const struct cache_item *item);
 
 /* Shows the visitor the next few hundred live items, and returns false when there are no more.
@@ -261,10 +298,12 @@ struct cache_event {
     enum cache_status status;        /* EVENT_STORE and EVENT_DELETE */
     unsigned group;                  /* EVENT_STORE: of the item, or of the value refused */
     const struct store_req *store;   /* EVENT_STORE */
-    const struct delete_req *delete; /* EVENT_DELETE */
+    const struct delete_req *delete; /* EVENT_DELETE, and the EVENT_CHANGE of a deletion */
     int64_t delay;                   /* EVENT_FLUSH: seconds until it takes effect */
 };
 
+/* Runs on the thread that caused the event, before the operation returns and with no item locked.
+ * So two threads' events about one key may arrive in either order. */
 typedef void cache_observer(struct cache_ctx *ctx, const struct cache_event *event);
 
 /* Sets which kinds of event go to the observer; 0 for none. At any time, for a few observers. */

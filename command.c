@@ -85,18 +85,18 @@ static void answer_error_and_close(struct session *session, struct request *requ
     session_close(session, true);
 }
 
-static bool fail(struct request *request, const char *error) {
+static enum decoded fail(struct request *request, const char *error) {
     request->run = answer_error;
     request->error = error;
     request->key.name.len = 0;
-    return true;
+    return DECODED_REQUEST;
 }
 
 /* For when we cannot tell where the next request begins. */
-static bool fail_and_close(struct request *request, const char *error) {
+static enum decoded fail_and_close(struct request *request, const char *error) {
     fail(request, error);
     request->run = answer_error_and_close;
-    return true;
+    return DECODED_REQUEST;
 }
 
 static void abandon_key_list(struct decoder *decoder) {
@@ -143,12 +143,13 @@ static bool take_line(struct str input, struct str *line, bool *complete) {
     return end || length == KEY_LIST_PART;
 }
 
-static bool decode_key(struct decoder *decoder, struct str *input, struct request *request) {
+static enum decoded decode_key(struct decoder *decoder, struct str *input,
+                               struct request *request) {
     if (decoder->checked == 0) {
         struct str keys;
         bool complete;
         if (!take_line(*input, &keys, &complete))
-            return false;
+            return DECODED_NOTHING;
         if (!check_keys(decoder, keys, !complete)) {
             request->raw = keys;
             abandon_key_list(decoder);
@@ -171,11 +172,11 @@ static bool decode_key(struct decoder *decoder, struct str *input, struct reques
         else
             str_cut(input, '\n');
     }
-    return true;
+    return DECODED_REQUEST;
 }
 
-static bool begin_key_list(struct decoder *decoder, struct str *input, struct request *request,
-                           struct str keys, bool complete) {
+static enum decoded begin_key_list(struct decoder *decoder, struct str *input,
+                                   struct request *request, struct str keys, bool complete) {
     const struct command *command = request->command;
     struct str exptime = command->touches ? str_token(&keys) : STR("");
     const char *error = NULL;
@@ -192,7 +193,7 @@ static bool begin_key_list(struct decoder *decoder, struct str *input, struct re
     *input = str_skip(*input, (size_t)(keys.at - input->at));
     decode_key(decoder, input, request);
     request->raw = line;
-    return true;
+    return DECODED_REQUEST;
 }
 
 /* Data blocks */
@@ -217,10 +218,25 @@ static const char *prepare_store(const struct session *session, struct request *
     return request->store.value.len > LOGIN_BYTES_MAX ? "CLIENT_ERROR auth token too long" : NULL;
 }
 
-/* `input` stands after the line. A person's terminal ends lines with a bare LF, and then the block
- * may end in one too. */
-static bool decode_block(struct session *session, struct str *input, struct request *request,
-                         bool bare_lf) {
+static bool decode_crlf(struct str *input, struct request *request) {
+    if (input->len < 2)
+        return false;
+    if (memcmp(input->at, "\r\n", 2) != 0)
+        fail(request, "CLIENT_ERROR bad data chunk");
+    *input = str_skip(*input, 2);
+    return true;
+}
+
+/* A person's terminal ends lines with a bare LF, and then the block may end in one too. */
+static bool decode_lf_or_crlf(struct str *input, struct request *request) {
+    if (!str_starts_with(*input, STR("\n")))
+        return decode_crlf(input, request);
+    *input = str_skip(*input, 1);
+    return true;
+}
+
+static enum decoded decode_block(const struct session *session, struct decoder *decoder,
+                                 struct request *request, bool bare_lf) {
     const struct command *command = request->command;
     bool surplus = request->arg_count > command->max_args;
     uint64_t length;
@@ -233,24 +249,16 @@ static bool decode_block(struct session *session, struct str *input, struct requ
     if (surplus)
         return fail_and_close(request, BAD_FORMAT);
 
-    request->store = (struct store_req){.key = &request->key, .value = {input->at, length}};
+    request->store = (struct store_req){.key = &request->key, .value = {NULL, length}};
     const char *error = prepare_store(session, request);
     if (error ||
         (session->logged_in && !cache_fits(request->key.name.len, length, request->store.flags))) {
-        session->decoder.skip = length + (bare_lf ? 0 : 2);
-        session->decoder.skip_line = bare_lf;
-        return error ? fail(request, error) : true;
+        decoder->skip = length + (bare_lf ? 0 : 2);
+        decoder->skip_line = bare_lf;
+        return error ? fail(request, error) : DECODED_REQUEST;
     }
-    length = session_value_in_input(session, &request->store);
-    size_t ending = bare_lf && (input->len <= length || input->at[length] == '\n') ? 1 : 2;
-    if (input->len < length + ending) {
-        session->awaited = (size_t)(input->at - request->raw.at) + length + ending;
-        session->may_draft = session->logged_in && !bare_lf;
-        return false;
-    }
-    bool ends_well = ending == 1 || memcmp(input->at + length, "\r\n", 2) == 0;
-    *input = str_skip(*input, length + ending);
-    return ends_well || fail(request, "CLIENT_ERROR bad data chunk");
+    request->decode_ending = bare_lf ? decode_lf_or_crlf : decode_crlf;
+    return DECODED_HEAD;
 }
 
 /* Lines */
@@ -272,11 +280,12 @@ static void take_noreply(struct request *request) {
     }
 }
 
-static bool decode_arguments(struct session *session, struct str *input, struct request *request,
-                             struct str rest, bool bare_lf) {
+static enum decoded decode_arguments(const struct session *session, struct decoder *decoder,
+                                     struct str after, struct request *request, struct str rest,
+                                     bool bare_lf) {
     const struct command *command = request->command;
     request->arg_count =
-        (unsigned)str_split(rest, input->at + input->len, request->args, REQUEST_ARGS_MAX);
+        (unsigned)str_split(rest, after.at + after.len, request->args, REQUEST_ARGS_MAX);
     request->args[request->arg_count] = STR("");
     if (request->arg_count < command->min_args)
         return fail(request, BAD_FORMAT);
@@ -285,19 +294,20 @@ static bool decode_arguments(struct session *session, struct str *input, struct 
     if (command->form != FORM_PLAIN)
         request->key.name = request->args[0];
     if (command->form == FORM_STORAGE)
-        return decode_block(session, input, request, bare_lf);
+        return decode_block(session, decoder, request, bare_lf);
     if (request->arg_count > command->max_args || request->key.name.len > CACHE_KEY_MAX)
         return fail(request, BAD_FORMAT);
-    return true;
+    return DECODED_REQUEST;
 }
 
-OUT_OF_LINE HOT_PATH static bool decode_line(struct session *session, struct str *input,
-                                             struct request *request) {
+OUT_OF_LINE HOT_PATH static enum decoded decode_line(const struct session *session,
+                                                     struct decoder *decoder, struct str *input,
+                                                     struct request *request) {
     struct str line;
     bool complete;
     bool ready = take_line(*input, &line, &complete);
     if (!ready && line.len <= LINE_BYTES_MAX)
-        return false;
+        return DECODED_NOTHING;
     struct str rest = line;
     struct str name = line.len > 0 && line.at[0] == ' ' ? STR("") : str_token(&rest);
     const struct command *command = request->command = find_command(name);
@@ -308,26 +318,23 @@ OUT_OF_LINE HOT_PATH static bool decode_line(struct session *session, struct str
         str_starts_with(last_token(line), STR("HTTP/")))
         return fail_and_close(request, NULL);
     if (command && command->form == FORM_KEY_LIST)
-        return ready && begin_key_list(&session->decoder, input, request, rest, complete);
+        return ready ? begin_key_list(decoder, input, request, rest, complete) : DECODED_NOTHING;
     if (line.len > LINE_BYTES_MAX)
         return fail_and_close(request, "CLIENT_ERROR line too long");
 
     bool bare_lf = line.at[line.len] == '\n';
     size_t line_size = line.len + (bare_lf ? 1 : 2);
-    struct str after = str_skip(*input, line_size);
-    if (!command) {
-        request->quiet = str_eq(last_token(line), STR("noreply"));
-        fail(request, line_size < LINE_BYTES_MIN ? BAD_FORMAT : "ERROR");
-    } else if (!decode_arguments(session, &after, request, rest, bare_lf)) {
-        return false;
-    }
-    *input = after;
-    return true;
+    *input = str_skip(*input, line_size);
+    if (command)
+        return decode_arguments(session, decoder, *input, request, rest, bare_lf);
+    request->quiet = str_eq(last_token(line), STR("noreply"));
+    return fail(request, line_size < LINE_BYTES_MIN ? BAD_FORMAT : "ERROR");
 }
 
-HOT_PATH static bool decode(struct session *session, struct str *input, struct request *request) {
-    return session->decoder.key_list ? decode_key(&session->decoder, input, request)
-                                     : decode_line(session, input, request);
+HOT_PATH static enum decoded decode(const struct session *session, struct decoder *decoder,
+                                    struct str *input, struct request *request) {
+    return decoder->key_list ? decode_key(decoder, input, request)
+                             : decode_line(session, decoder, input, request);
 }
 
 static void refuse_before_login(struct session *session, struct request *request) {
@@ -340,7 +347,7 @@ static void refuse_before_login(struct session *session, struct request *request
 
 static void log_request(const struct session *session, const struct request *request) {
     if (request->raw.len > 0)
-        log_bytes(request->raw, "<%d", session->client);
+        log_bytes(request->raw, "<%d", session->client.id);
 }
 
 const struct protocol text_protocol = {decode, refuse_before_login, log_request};

@@ -1,406 +1,416 @@
-/* The connection's state machine. Each state is a function that does what it can without blocking,
- * and returns the next state, or WAIT having said what it waits for.
+/* The connection's state machine; doc/architecture.md has its diagram.
  *
- *   READ -> (PARKED) -> RUN -> (WRITE) -> READ, RUN or LINGER -> CLOSED
+ * Each state is a function that does what it can without blocking, and returns the next state. One
+ * that cannot go on calls wait_for(), which stores the reason and the state to resume in. A socket
+ * event, a timer or a waker then drives the connection again.
  *
  * The usual turn is one read, one run that ends in one send, and nothing else. */
 #include "conn.h"
 
-#include <event2/event_struct.h>
-#include <stddef.h>
 #include <stdlib.h>
 
-#include "admin/watch.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "net/conn_report.h"
+#include "net/stall.h"
 
-#define NO_TIMEOUT (-1)
-#define JOB_POLL_MS 5
+/* A client that has more to do than this many runs or reads lets the others have a turn. */
+#define STEPS_PER_TURN 4
+#define SEGMENTS_PER_SEND 1024 /* as many as one sendmsg() takes */
 #define LINGER_MS 1000
-/* How long replies may be stuck before we suspect that the client is still writing its request. */
-#define READ_AHEAD_MS 200
-/* Less than this is part of what any connection costs, and not charged to the budget. */
-#define UNCHARGED_BYTES 512
-#define SENDS_PER_TURN 4
-
-enum state { READ, RUN, WRITE, LINGER, /* and those that end a turn: */ PARKED, CLOSED, WAIT };
-
-struct conn {
-    struct worker *worker;
-    struct stream stream;
-    struct session session;
-    enum state state;       /* where the next event resumes */
-    enum session_need need; /* what the session last asked for */
-    struct inbox in;
-    struct backlog out;
-    unsigned sends;                                               /* in this turn */
-    enum { AHEAD_NOT_YET, AHEAD_READING, AHEAD_DONE } read_ahead; /* see read_rest_of_line() */
-    int unsent; /* what the kernel had yet to send when we last looked */
-    uint64_t progress_ms;
-    struct holding holding;
-    const char *close_reason;
-
-    struct event event;
-    short waiting_for;
-    int64_t timeout_ms;
-
-    /* What `stats conns` reads from other threads. */
-    LIST_ENTRY(conn) link;
-    const struct listener *listener;
-    union address peer;
-    const char *_Atomic state_name;
-    _Atomic uint64_t last_request_ms;
-};
+#define MEMORY_RETRY_MS 2
 
 _Atomic int64_t conn_count;
 
-static void on_event(int fd, short what, void *context);
-
-static void record_holding(struct conn *conn) {
-    size_t bytes = conn->in.kept.buf.cap + conn->out.buf.cap;
-    budget_record(&conn->worker->ledger, &conn->holding, bytes > UNCHARGED_BYTES ? bytes : 0,
-                  conn->progress_ms);
+static size_t footprint(const struct conn *conn) {
+    return conn->in.kept.cap + upload_footprint(&conn->session.upload) +
+           reply_footprint(&conn->out);
 }
 
-/* Leaving a state */
+/* Ending a turn */
 
-static enum state close_for(struct conn *conn, const char *reason) {
+static enum conn_state close_for(struct conn *conn, const char *reason) {
     conn->close_reason = reason;
-    return CLOSED;
+    return CONN_CLOSED;
 }
 
-static enum state out_of_memory(struct conn *conn) {
+static enum conn_state out_of_memory(struct conn *conn) {
+    static struct log_limit limit;
+    if (log_allowed(&limit))
+        log_line("closed a connection, because the system has no memory for its buffers");
     stat_inc(conn->worker->stats, malloc_fails);
     return close_for(conn, "error");
 }
 
-static int64_t idle_timeout_ms(void) {
-    return settings.idle_timeout > 0 ? settings.idle_timeout * 1000 : NO_TIMEOUT;
-}
-
-/* The event stays as it is if it can, so that a steady connection costs no epoll_ctl(). */
-static enum state wait_for(struct conn *conn, short what, int64_t timeout_ms, enum state resume) {
-    conn->state = resume;
-    if (likely(conn->waiting_for == what && conn->timeout_ms == timeout_ms))
-        return WAIT;
-    if (conn->waiting_for == what) {
-        event_remove_timer(&conn->event);
-    } else {
-        if (conn->waiting_for)
-            event_del(&conn->event);
-        event_assign(&conn->event, conn->worker->base, conn->stream.fd, (short)(what | EV_PERSIST),
-                     on_event, conn);
-    }
-    conn->waiting_for = what;
-    conn->timeout_ms = timeout_ms;
-    struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
-    return event_add(&conn->event, timeout_ms == NO_TIMEOUT ? NULL : &timeout) == 0
-               ? WAIT
-               : out_of_memory(conn);
-}
-
-/* Lets the worker's other connections go first: a socket that can be written to is ready
- * at once. */
-static enum state yield(struct conn *conn, enum state resume) {
-    stat_inc(conn->worker->stats, conn_yields);
-    return wait_for(conn, EV_WRITE, idle_timeout_ms(), resume);
-}
-
-static enum state wait_to_read(struct conn *conn, short what) {
-    if (unlikely(inbox_is_uploading(&conn->in)))
-        return wait_for(conn, what, UPLOAD_MS, READ);
-    return wait_for(conn, what, conn->need == NEED_TIME ? JOB_POLL_MS : idle_timeout_ms(), READ);
-}
-
-/* Where to go once all replies are sent. */
-static enum state after_sending(struct conn *conn) {
-    switch (conn->need) {
-    case NEED_TURN:
-        return conn->session.job || ++conn->sends >= SENDS_PER_TURN ? yield(conn, RUN) : RUN;
-    case NEED_CLOSE:
-        conn->close_reason = conn->session.at_fault ? "error" : "normal";
-        if (!conn->session.at_fault && conn->in.kept.buf.len == 0)
-            return CLOSED;
-        stream_finish(&conn->stream);
-        return wait_for(conn, EV_READ, LINGER_MS, LINGER);
+static int64_t timeout_for(const struct conn *conn) {
+    switch (conn->wait) {
+    case WAIT_INPUT:
+        if (unlikely(conn->close_reason))
+            return LINGER_MS;
+        if (unlikely(conn->session.upload.state == UPLOAD_IN_CACHE))
+            return INBOX_UPLOAD_PAUSE_MS;
+        return stall_check_interval(conn);
+    case WAIT_OUTPUT:
+        return stall_check_interval(conn);
+    case WAIT_BUFFER:
+        return STALL_CHECK_MS;
+    case WAIT_MEMORY: /* Unequal, so that two stores which split the memory do not do so again. */
+        return MEMORY_RETRY_MS + conn->stream.fd % 4;
     default:
-        if (unlikely(conn->in.cut_short))
-            return READ;
-        return stream_has_buffered(&conn->stream) ? yield(conn, READ) : wait_to_read(conn, EV_READ);
+        return NO_TIMEOUT;
     }
+}
+
+/* `events` are those of the socket that end the wait. */
+static enum conn_state wait_for(struct conn *conn, enum wait_reason reason, short events,
+                                enum conn_state resume) {
+    conn->state = resume;
+    conn->wait = reason;
+    stream_acknowledge(&conn->stream);
+    budget_record(&conn->claim, footprint(conn));
+    conn_note_wait(conn);
+    return trigger_set(&conn->trigger, events, timeout_for(conn)) ? CONN_WAITING
+                                                                  : out_of_memory(conn);
+}
+
+/* For a wait that a waker or a timer ends. The socket is left watched as it is, since that saves
+ * two system calls if nothing arrives meanwhile; see on_event(). */
+static enum conn_state suspend(struct conn *conn, enum wait_reason reason, enum conn_state resume) {
+    return wait_for(conn, reason, conn->trigger.events, resume);
+}
+
+static enum conn_state yield(struct conn *conn, enum conn_state resume) {
+    stat_inc(conn->worker->stats, conn_yields);
+    wake(&conn->waker);
+    return suspend(conn, WAIT_TURN, resume);
+}
+
+static enum conn_state go_on(struct conn *conn, enum conn_state next) {
+    return ++conn->steps < STEPS_PER_TURN ? next : yield(conn, next);
+}
+
+/* Asks the budget for `step` more bytes now, and for `rest` if it has to queue. */
+static bool may_take(struct conn *conn, size_t step, size_t rest) {
+    budget_record(&conn->claim, footprint(conn));
+    bool was_queued = conn->claim.state == CLAIM_QUEUED;
+    bool given = budget_request(&conn->claim, step, rest);
+    stat_add(conn->worker->stats, buffer_waits, !given && !was_queued);
+    return given;
+}
+
+/* TLS may have to write in order to read, and the reverse. */
+static short event_wanted(ssize_t outcome) {
+    return outcome == STREAM_WANTS_READ ? EV_READ : EV_WRITE;
 }
 
 /* Reading */
 
-static void note_progress(struct conn *conn) {
-    conn->progress_ms = cache_begin(conn->worker->ctx, conn->stream.fd);
-}
-
-static ssize_t note_read(struct conn *conn, ssize_t count) {
-    if (count > 0)
-        stat_add(conn->worker->stats, bytes_read, (size_t)count);
-    return count;
-}
-
-/* For bytes that draw no reply, unless another read follows at once. */
-static void acknowledge(const struct conn *conn) {
-    if (conn->listener->transport == TRANSPORT_TCP && !conn->in.cut_short)
-        stream_acknowledge(&conn->stream);
-}
-
-/* Short requests wait until all ready connections have been read, so that their cache misses
- * overlap as those of a pipeline do. Not being in the ledger, they are not closed meanwhile. */
-static bool may_park(const struct conn *conn) {
-    return conn->in.fresh.len > 0 && conn->in.fresh.len <= PARKED_BYTES_MAX &&
-           conn->need == NEED_INPUT && conn->holding.bytes == 0;
-}
-
-static enum state state_read(struct conn *conn) {
-    bool owes_ack = conn->in.cut_short;
-    ssize_t count = note_read(
-        conn, inbox_receive(&conn->in, &conn->stream, &conn->session, conn->worker->input));
-    if (likely(count > 0)) {
-        conn->read_ahead = AHEAD_NOT_YET;
-        if (likely(!inbox_is_uploading(&conn->in)))
-            return may_park(conn) ? PARKED : RUN;
-        note_progress(conn);
-        acknowledge(conn);
-        return wait_to_read(conn, EV_READ);
-    }
-    if (conn->in.kept.buf.failed)
+static enum conn_state after_empty_read(struct conn *conn, ssize_t outcome, enum conn_state again) {
+    if (conn->in.kept.failed)
         return out_of_memory(conn);
-    if (count == 0 || count == STREAM_FAILED)
-        return close_for(conn, count == 0 ? "normal" : "error");
-    if (owes_ack)
-        acknowledge(conn);
-    return wait_to_read(conn, count == STREAM_WANTS_READ ? EV_READ : EV_WRITE);
+    if (outcome == 0 || outcome == STREAM_FAILED)
+        return close_for(conn, outcome == 0 ? "normal" : "error");
+    conn->progress_ms = clock_ms(); /* TLS has read part of a record, or we had held it back */
+    return wait_for(conn, WAIT_INPUT, event_wanted(outcome), again);
+}
+
+static enum conn_state await_input(struct conn *conn, enum conn_state state) {
+    return unlikely(stream_has_buffered(&conn->stream))
+               ? yield(conn, state)
+               : wait_for(conn, WAIT_INPUT, EV_READ, state);
+}
+
+static enum conn_state state_read(struct conn *conn) {
+    struct inbox *in = &conn->in;
+    ssize_t count;
+    if (likely(!inbox_is_long(in))) {
+        count = inbox_read(in, &conn->stream, conn->worker->input, budget_room(&conn->claim));
+    } else {
+        size_t growth = inbox_growth(in);
+        if (growth > 0 && !may_take(conn, growth, growth))
+            return suspend(conn, WAIT_BUFFER, CONN_READ);
+        count = inbox_append(in, &conn->stream);
+    }
+    if (unlikely(count <= 0))
+        return after_empty_read(conn, count, CONN_READ);
+    return in->fresh.len > 0 && in->fresh.len <= PARKED_BYTES_MAX ? CONN_PARKED : CONN_RUN;
+}
+
+/* The cache is used only if the budget could take the whole value too, in case its client stalls.
+ */
+static enum conn_state begin_upload(struct conn *conn) {
+    struct session *session = &conn->session;
+    struct missing_value value = session->missing;
+    struct str input = inbox_bytes(&conn->in);
+    size_t missing = value.offset + value.length - input.len;
+    session_begin_upload(session, input,
+                         budget_is_ample(value.length) &&
+                             inbox_favours_cache(&conn->in, &conn->stream, value.length, missing));
+    if (session->upload.state == UPLOAD_NONE)
+        return CONN_RUN;
+    stat_add(conn->worker->stats, direct_uploads, session->upload.state == UPLOAD_IN_CACHE);
+    inbox_truncate(&conn->in, value.offset);
+    if (conn->in.kept.failed || session->upload.buffer.failed)
+        return out_of_memory(conn);
+    return go_on(conn, CONN_UPLOAD);
+}
+
+/* A buffer grows with the bytes that have arrived, not with the length that was declared. Returns
+ * false if the budget says no. */
+static bool enlarge_upload(struct conn *conn, struct upload *upload) {
+    size_t missing = upload_missing(upload);
+    size_t unread = stream_unread(&conn->stream);
+    size_t step = MIN(MAX(MAX(upload->filled, unread), INBOX_HEAD_BYTES), missing);
+    if (!may_take(conn, step, missing))
+        return false;
+    buf_resize(&upload->buffer, upload->filled + step);
+    return true;
+}
+
+static enum conn_state state_upload(struct conn *conn) {
+    struct upload *upload = &conn->session.upload;
+    if (upload_is_out_of_room(upload) && !enlarge_upload(conn, upload))
+        return suspend(conn, WAIT_BUFFER, CONN_UPLOAD);
+    if (upload->buffer.failed)
+        return out_of_memory(conn);
+    ssize_t count =
+        inbox_read_upload(&conn->in, &conn->stream, upload, conn->worker->input,
+                          budget_is_ample(INBOX_LENT_BYTES) ? SIZE_MAX : INBOX_HEAD_BYTES);
+    if (count <= 0)
+        return after_empty_read(conn, count, CONN_UPLOAD);
+    if (upload_missing(upload) == 0)
+        return CONN_RUN;
+    conn->progress_ms = clock_ms();
+    return upload_is_out_of_room(upload) ? go_on(conn, CONN_UPLOAD)
+                                         : await_input(conn, CONN_UPLOAD);
+}
+
+/* Input is read here only to notice the end of it. A watcher takes no more commands. And closing
+ * with input unread would reset the connection, so the client might lose the line that says why. */
+static enum conn_state state_discard(struct conn *conn) {
+    inbox_keep(&conn->in, 0);
+    ssize_t count =
+        stream_read(&conn->stream, &(struct iovec){conn->worker->input, INBOX_LENT_BYTES}, 1);
+    bool ended = count == 0 || count == STREAM_FAILED;
+    if (!conn->close_reason)
+        return ended ? close_for(conn, count == 0 ? "normal" : "error") : CONN_RUN;
+    return ended || clock_ms() >= conn->progress_ms + LINGER_MS
+               ? CONN_CLOSED
+               : wait_for(conn, WAIT_INPUT, EV_READ, CONN_DISCARD);
 }
 
 /* Running */
 
-static ssize_t transmit(struct conn *conn, const struct iovec *runs, size_t run_count) {
-    ssize_t count = stream_write(&conn->stream, runs, run_count);
-    if (count > 0)
-        stat_add(conn->worker->stats, bytes_written, (size_t)count);
-    return count;
+static enum conn_state begin_closing(struct conn *conn) {
+    conn->close_reason = conn->session.at_fault ? "error" : "normal";
+    if (!conn->session.at_fault && inbox_bytes(&conn->in).len == 0)
+        return CONN_CLOSED;
+    stream_finish(&conn->stream);
+    return CONN_DISCARD;
 }
 
-static enum state wait_to_write(struct conn *conn, ssize_t outcome) {
-    short what = outcome == STREAM_WANTS_READ ? EV_READ : EV_WRITE;
-    conn->unsent = stream_unsent(&conn->stream);
-    if (!session_in_long_line(&conn->session))
-        conn->read_ahead = AHEAD_NOT_YET;
-    else if (conn->read_ahead == AHEAD_READING)
-        what |= EV_READ;
-    else if (conn->read_ahead == AHEAD_NOT_YET)
-        return wait_for(conn, what, READ_AHEAD_MS, WRITE);
-    return wait_for(conn, what, idle_timeout_ms(), WRITE);
+/* Once all replies are sent, the connection waits for whatever its session does. */
+static enum conn_state after_sending(struct conn *conn) {
+    struct session *session = &conn->session;
+    const struct wait *wait = &session->client.wait;
+    switch (wait->reason) {
+    case WAIT_INPUT:
+        return unlikely(session->missing.length > UPLOAD_BYTES_MIN) ? begin_upload(conn)
+                                                                    : await_input(conn, CONN_READ);
+    case WAIT_TURN:
+        return session->job ? yield(conn, CONN_RUN) : go_on(conn, CONN_RUN);
+    case WAIT_BUFFER:
+        return may_take(conn, wait->bytes, wait->bytes + BUDGET_ALLOWANCE)
+                   ? go_on(conn, CONN_RUN)
+                   : suspend(conn, WAIT_BUFFER, CONN_RUN);
+    case WAIT_MEMORY:
+        stall_note_memory_wait(conn->progress_ms);
+        return suspend(conn, WAIT_MEMORY, CONN_RUN);
+    case WAIT_EVENTS:
+        inbox_keep(&conn->in, 0);
+        return wait_for(conn, WAIT_EVENTS, EV_READ, CONN_DISCARD);
+    case WAIT_NONE:
+        return begin_closing(conn);
+    default:
+        return suspend(conn, wait->reason, CONN_RUN);
+    }
 }
 
-/* What the socket does not take is copied, so that no pin outlasts the turn. */
-static enum state send_reply(struct conn *conn, struct reply *reply) {
-    if (reply->bytes.failed)
-        return out_of_memory(conn);
-    size_t run_count = reply_gather(reply);
-    ssize_t sent = transmit(conn, reply->runs, run_count);
-    if (likely(sent == (ssize_t)reply_size(reply)))
-        return after_sending(conn);
-    if (sent == STREAM_FAILED)
-        return close_for(conn, "error");
-    reply_copy(reply, (size_t)MAX(sent, 0), &conn->out.buf);
-    return conn->out.buf.failed ? out_of_memory(conn) : wait_to_write(conn, sent);
+/* Sends what the socket takes, and drops that from the reply. Answers as stream_write() does. */
+static ssize_t send_reply(struct conn *conn, struct reply *reply) {
+    struct iovec segments[SEGMENTS_PER_SEND];
+    ssize_t sent =
+        stream_write(&conn->stream, segments, reply_segments(reply, segments, SEGMENTS_PER_SEND));
+    reply_drop(reply, conn->worker->ctx, (size_t)MAX(sent, 0));
+    return sent;
 }
 
-static enum state state_run(struct conn *conn) {
+/* A job whose work needs no reply goes on meanwhile. */
+static enum conn_state await_output(struct conn *conn, ssize_t outcome) {
+    conn->unacknowledged = stream_unsent(&conn->stream);
+    if (session_work(&conn->session))
+        return yield(conn, CONN_WRITE);
+    return wait_for(conn, WAIT_OUTPUT, event_wanted(outcome), CONN_WRITE);
+}
+
+static enum conn_state state_run(struct conn *conn) {
     struct worker *worker = conn->worker;
-    bool just_read = conn->need == NEED_INPUT;
-    struct str input = inbox_bytes(&conn->in);
-    note_progress(conn);
-    if (just_read)
+    struct session *session = &conn->session;
+    struct reply *reply = &worker->reply;
+    conn->progress_ms = cache_begin(worker->ctx, &session->client);
+    if (session->client.wait.reason == WAIT_INPUT)
         store_relaxed(&conn->last_request_ms, conn->progress_ms);
     store_relaxed(&conn->state_name, "conn_parse_cmd");
-    conn->need = session_run(&conn->session, &input);
-    inbox_keep(&conn->in, conn->need == NEED_TIME ? 0 : input.len); /* a watcher takes no more */
+    struct str input = inbox_bytes(&conn->in);
+    session_run(session, &input, budget_room(&conn->claim));
+    inbox_keep(&conn->in, input.len);
 
-    enum state next;
-    if (conn->in.kept.buf.failed) {
-        next = out_of_memory(conn);
-    } else if (reply_size(&worker->reply) > 0 || worker->reply.bytes.failed) {
-        next = send_reply(conn, &worker->reply);
-    } else {
-        if (just_read && conn->need == NEED_INPUT)
-            acknowledge(conn);
-        next = after_sending(conn);
-    }
-    reply_clear(&worker->reply, worker->ctx);
-    return next;
+    bool failed = conn->in.kept.failed || reply->bytes.failed;
+    ssize_t sent = !failed && reply_size(reply) > 0 ? send_reply(conn, reply) : 0;
+    if (unlikely(reply_size(reply) > 0) && !failed && sent != STREAM_FAILED)
+        reply_move(reply, worker->ctx, &conn->out);
+    reply_clear(reply, worker->ctx);
+    budget_settle(&conn->claim, footprint(conn));
+
+    if (unlikely(failed || conn->out.bytes.failed))
+        return out_of_memory(conn);
+    if (unlikely(sent == STREAM_FAILED))
+        return close_for(conn, "error");
+    return likely(reply_size(&conn->out) == 0) ? after_sending(conn) : await_output(conn, sent);
 }
 
 /* Writing what the socket did not take at first */
 
-/* Most clients write a whole get line before they read. If its replies fill the socket while its
- * end is still to come, both sides would wait for ever; so we take the rest of the line. */
-static bool read_rest_of_line(struct conn *conn) {
-    ssize_t count = note_read(conn, inbox_read_ahead(&conn->in, &conn->stream));
-    struct str kept = inbox_bytes(&conn->in);
-    if (count == 0 || (count > 0 && memchr(kept.at + kept.len - count, '\n', (size_t)count)))
-        conn->read_ahead = AHEAD_DONE;
-    if (count > 0) {
-        note_progress(conn);
-        conn->need = NEED_TURN;
-    }
-    return count != STREAM_FAILED;
-}
-
-static enum state state_write(struct conn *conn) {
-    if (conn->read_ahead == AHEAD_READING && !read_rest_of_line(conn))
-        return close_for(conn, "error");
-    struct str bytes = backlog_bytes(&conn->out);
-    ssize_t sent = transmit(conn, &(struct iovec){(void *)bytes.at, bytes.len}, 1);
+static enum conn_state state_write(struct conn *conn) {
+    ssize_t sent = send_reply(conn, &conn->out);
     if (sent == STREAM_FAILED)
         return close_for(conn, "error");
-    if (sent > 0) {
-        note_progress(conn);
-        backlog_drop(&conn->out, (size_t)sent);
-    }
-    return sent == (ssize_t)bytes.len ? after_sending(conn) : wait_to_write(conn, sent);
+    if (sent > 0)
+        conn->progress_ms = clock_ms();
+    if (reply_size(&conn->out) > 0)
+        return await_output(conn, sent);
+    reply_free(&conn->out, conn->worker->ctx);
+    budget_settle(&conn->claim, footprint(conn));
+    /* Reading ahead may have added input, and a waker may have been called. So the session is asked
+     * again what it waits for. */
+    return conn->session.closing ? begin_closing(conn) : go_on(conn, CONN_RUN);
 }
 
-/* Closing with input unread resets the connection, and the client may lose the error line that
- * tells it why. So its input is dropped for a moment first. */
-static enum state state_linger(struct conn *conn) {
-    inbox_keep(&conn->in, 0);
-    ssize_t count = stream_read(&conn->stream, conn->worker->input, INBOX_LENT_BYTES);
-    bool more = count > 0 || count == STREAM_WANTS_READ;
-    return more && clock_ms() < conn->progress_ms + LINGER_MS ? WAIT : CLOSED;
+/* Most clients write a whole get line before they read. If its replies fill the socket while its
+ * end is still to come, both sides would wait for ever. So we take in the rest of the line. */
+static bool must_read_ahead(const struct conn *conn) {
+    struct str kept = inbox_bytes(&conn->in);
+    return session_in_long_line(&conn->session) && !memchr(kept.at, '\n', kept.len);
 }
 
-/* Whether the client has taken bytes from the kernel, which wakes us only when it has
- * taken many. */
-static bool is_reading_slowly(struct conn *conn) {
-    int before = conn->unsent;
-    conn->unsent = stream_unsent(&conn->stream);
-    if (conn->state != WRITE || conn->unsent >= before)
-        return false;
-    note_progress(conn);
-    return true;
+static enum conn_state state_read_ahead(struct conn *conn) {
+    size_t limit = (size_t)settings.buffer_memory;
+    size_t growth = inbox_growth(&conn->in);
+    if (growth > 0 && inbox_bytes(&conn->in).len >= limit)
+        return CONN_WRITE;
+    if (growth > 0 && !may_take(conn, growth, MAX(growth, limit / 4)))
+        return wait_for(conn, WAIT_BUFFER, EV_WRITE, CONN_WRITE);
+    ssize_t count = inbox_append(&conn->in, &conn->stream);
+    if (count == STREAM_FAILED)
+        return after_empty_read(conn, count, CONN_READ_AHEAD);
+    if (count <= 0)
+        return CONN_WRITE;
+    conn->progress_ms = clock_ms();
+    struct str kept = inbox_bytes(&conn->in);
+    if (memchr(kept.at + kept.len - count, '\n', (size_t)count))
+        return CONN_WRITE;
+    return stream_has_buffered(&conn->stream)
+               ? yield(conn, CONN_READ_AHEAD)
+               : wait_for(conn, WAIT_OUTPUT, EV_READ | EV_WRITE, CONN_READ_AHEAD);
 }
 
-static enum state on_timeout(struct conn *conn) {
-    if (conn->state == LINGER)
-        return CLOSED;
-    if (conn->state == READ && conn->need == NEED_TIME)
-        return RUN;
-    if (inbox_is_uploading(&conn->in))
-        return READ;
-    if (conn->timeout_ms == READ_AHEAD_MS) {
-        conn->read_ahead = AHEAD_READING;
-        return WRITE;
-    }
-    if (is_reading_slowly(conn))
-        return WAIT;
-    stat_inc(conn->worker->stats, idle_kicks);
-    return close_for(conn, "idle_timeout");
-}
+/* Driving it */
 
-/* Opening and closing */
+static void conn_close(struct conn *conn);
 
-static void announce(const struct conn *conn, const char *close_reason) {
-    if (settings.verbosity >= LOG_COMMANDS ||
-        (settings.verbosity >= LOG_ERRORS && close_reason && strcmp(close_reason, "error") == 0))
-        log_line("<%d %s%s", conn->stream.fd, close_reason ? "closed: " : "connected",
-                 close_reason ? close_reason : "");
-    char host[INET6_ADDRSTRLEN];
-    if (watch_wants_connections())
-        watch_connection(conn->worker->ctx, conn->stream.fd,
-                         conn->listener->transport == TRANSPORT_UNIX ? "local" : "tcp",
-                         address_host(&conn->peer, host), address_port(&conn->peer), close_reason);
-}
-
-static void conn_close(struct conn *conn) {
-    struct worker *worker = conn->worker;
-    session_end(&conn->session);
-    announce(conn, conn->close_reason);
-    pthread_mutex_lock(&worker->conns_lock);
-    LIST_REMOVE(conn, link);
-    pthread_mutex_unlock(&worker->conns_lock);
-    buf_free(&conn->in.kept.buf);
-    buf_free(&conn->out.buf);
-    record_holding(conn);
-    if (conn->waiting_for)
-        event_del(&conn->event);
-    stat_add(worker->stats, curr_connections, -(uint64_t)1);
-    conn_count--;
-    stream_close(&conn->stream);
-    free(conn);
-}
-
-/* In stock's words, which tools know. */
-static const char *name_of_wait(const struct conn *conn) {
-    if (conn->state == LINGER)
-        return "conn_closing";
-    if (conn->state == WRITE || conn->need != NEED_INPUT)
-        return conn->need == NEED_TIME ? "conn_watch" : "conn_mwrite";
-    if (conn->session.decoder.skip > 0)
-        return "conn_swallow";
-    return conn->session.awaited > 0 ? "conn_nread" : "conn_waiting";
-}
-
-static void park(struct conn *conn) {
-    struct parking *parking = &conn->worker->parking;
-    conn->in.fresh.at =
-        memcpy(parking->inputs[parking->count], conn->in.fresh.at, conn->in.fresh.len);
-    parking->conns[parking->count++] = conn;
-    if (parking->count == 1)
-        event_active(parking->event, 0, 0);
-    else if (parking->count == PARKED_MAX)
-        conn_run_parked(-1, 0, conn->worker);
-}
-
-static void drive(struct conn *conn, enum state state) {
-    static enum state (*const states[])(struct conn *) = {
-        [READ] = state_read, [RUN] = state_run, [WRITE] = state_write, [LINGER] = state_linger};
-    struct worker *worker = conn->worker;
-    conn->sends = 0;
-    while (state < PARKED)
+static void drive(struct conn *conn, enum conn_state state) {
+    static enum conn_state (*const states[])(struct conn *) = {
+        [CONN_READ] = state_read,   [CONN_UPLOAD] = state_upload,
+        [CONN_RUN] = state_run,     [CONN_READ_AHEAD] = state_read_ahead,
+        [CONN_WRITE] = state_write, [CONN_DISCARD] = state_discard,
+    };
+    if (state == CONN_WAITING)
+        return;
+    conn->wait = WAIT_NONE;
+    conn->steps = 0;
+    while (state < CONN_PARKED)
         state = states[state](conn);
-    if (state == PARKED) {
-        park(conn);
-        return;
-    }
-    if (state == CLOSED) {
+    if (state == CONN_PARKED)
+        parking_add(&conn->worker->parking, &conn->session, &conn->in.fresh);
+    else if (state == CONN_CLOSED)
         conn_close(conn);
-        return;
-    }
-    store_relaxed(&conn->state_name, name_of_wait(conn));
-    record_holding(conn);
-    if (conn->holding.bytes > 0 && budget_is_spent())
-        worker->on_budget_spent(worker);
 }
 
-void conn_run_parked(int fd, short what, void *worker) {
-    (void)fd, (void)what;
-    struct parking *parking = &((struct worker *)worker)->parking;
-    struct session *sessions[PARKED_MAX];
-    struct str inputs[PARKED_MAX];
-    size_t count = parking->count;
-    for (size_t i = 0; i < count; i++) {
-        sessions[i] = &parking->conns[i]->session;
-        inputs[i] = parking->conns[i]->in.fresh;
-    }
-    if (count > 1)
-        sessions_prefetch(sessions, inputs, count);
-    for (size_t i = 0; i < count; i++)
-        drive(parking->conns[i], RUN);
-    CHECK(parking->count == count); /* none reads again in this turn */
-    parking->count = 0;
+/* An upload in the cache has had no event for a moment. */
+static enum conn_state on_upload_pause(struct conn *conn) {
+    if (!inbox_upload_has_stalled(&conn->in, &conn->stream))
+        return conn->state;
+    upload_move_to_buffer(&conn->session.upload, conn->worker->ctx);
+    return conn->session.upload.buffer.failed
+               ? out_of_memory(conn)
+               : wait_for(conn, WAIT_INPUT, conn->trigger.events, conn->state);
+}
+
+static enum conn_state on_timeout(struct conn *conn) {
+    if (conn->close_reason)
+        return CONN_CLOSED;
+    if (conn->wait == WAIT_MEMORY)
+        return stream_is_broken(&conn->stream) ? close_for(conn, "error") : CONN_RUN;
+    if (conn->wait == WAIT_INPUT && conn->session.upload.state == UPLOAD_IN_CACHE)
+        return on_upload_pause(conn);
+    if (conn->wait == WAIT_BUFFER && conn->state != CONN_WRITE)
+        return stream_is_broken(&conn->stream) ? close_for(conn, "error") : CONN_WAITING;
+    if (conn->state == CONN_WRITE && conn->claim.state != CLAIM_QUEUED && must_read_ahead(conn) &&
+        inbox_bytes(&conn->in).len < (size_t)settings.buffer_memory &&
+        (stream_unread(&conn->stream) > 0 || stream_has_buffered(&conn->stream)))
+        return CONN_READ_AHEAD;
+    const char *reason = stall_check(conn);
+    return reason ? close_for(conn, reason) : CONN_WAITING;
+}
+
+/* Whether the stored wait is one that an event of the socket ends. */
+static bool waits_for_socket(const struct conn *conn) {
+    return conn->wait == WAIT_INPUT || conn->wait == WAIT_OUTPUT || conn->wait == WAIT_EVENTS ||
+           (conn->wait == WAIT_BUFFER && conn->state == CONN_WRITE);
 }
 
 static void on_event(int fd, short what, void *context) {
     (void)fd;
     struct conn *conn = context;
-    drive(conn, what == EV_TIMEOUT ? on_timeout(conn) : conn->state);
+    if (unlikely(conn->wait == WAIT_NONE || conn->wait == WAIT_TURN))
+        return; /* It is about to run anyway. */
+    if (unlikely(what == EV_TIMEOUT))
+        drive(conn, on_timeout(conn));
+    else if (likely(waits_for_socket(conn)))
+        drive(conn, conn->state);
+    else /* It is suspended, and the socket would call again at once. */
+        drive(conn, wait_for(conn, conn->wait, 0, conn->state));
 }
+
+static void on_wakeup(struct wakeup *wakeup) {
+    struct conn *conn = CONTAINER_OF(wakeup, struct conn, wakeup);
+    if (conn->wait == WAIT_EVENTS)
+        drive(conn, CONN_RUN);
+    else if (conn->wait != WAIT_NONE && conn->wait != WAIT_INPUT)
+        drive(conn, conn->state);
+}
+
+static void on_unparked(struct session *session) {
+    drive(CONTAINER_OF(session, struct conn, session), CONN_RUN);
+}
+
+/* From any thread. */
+static void wake_conn(struct waker *waker) {
+    struct conn *conn = CONTAINER_OF(waker, struct conn, waker);
+    wakeups_add(&conn->worker->wakeups, &conn->wakeup);
+}
+
+/* Opening and closing */
 
 void conn_open(struct worker *worker, const struct arrival *arrival) {
     struct stream stream;
@@ -415,56 +425,56 @@ void conn_open(struct worker *worker, const struct arrival *arrival) {
     }
     *conn = (struct conn){.worker = worker,
                           .stream = stream,
+                          .claim = {.waker = &conn->waker},
+                          .waker = {wake_conn},
                           .listener = arrival->listener,
                           .peer = arrival->peer,
                           .state_name = "conn_new_cmd",
                           .last_request_ms = clock_ms()};
-    session_init(&conn->session, worker->ctx, &worker->reply, stream.fd,
+    trigger_init(&conn->trigger, worker->base, stream.fd, on_event, conn);
+    session_init(&conn->session, worker->ctx, &worker->reply, stream.fd, &conn->waker,
                  arrival->listener->protocol);
     pthread_mutex_lock(&worker->conns_lock);
-    LIST_INSERT_HEAD(&worker->conns, conn, link);
+    list_append(&worker->conns, &conn->link);
     pthread_mutex_unlock(&worker->conns_lock);
     stat_inc(worker->stats, total_connections);
     stat_inc(worker->stats, curr_connections);
-    announce(conn, NULL);
-    drive(conn, READ); /* the first request is often there already */
+    conn_announce(conn);
+    drive(conn, CONN_READ); /* the first request is often there already */
 }
 
-void conn_shed_one(struct worker *worker) {
-    struct holding *holding = TAILQ_FIRST(&worker->ledger.holdings);
-    struct conn *conn = (struct conn *)((char *)holding - offsetof(struct conn, holding));
-    if (is_reading_slowly(conn)) {
-        record_holding(conn);
-        return;
-    }
-    static struct log_limit limit;
-    if (log_allowed(&limit))
-        log_line("closed a stalled connection, because --buffer-memory is spent");
-    stat_inc(worker->stats, buffer_kicks);
-    drive(conn, close_for(conn, "error"));
+static void conn_close(struct conn *conn) {
+    struct worker *worker = conn->worker;
+    /* After these two, nobody can call its waker. */
+    session_end(&conn->session);
+    budget_settle(&conn->claim, 0);
+    wakeups_remove(&worker->wakeups, &conn->wakeup);
+    trigger_end(&conn->trigger);
+    conn_announce(conn);
+    pthread_mutex_lock(&worker->conns_lock);
+    list_remove(&worker->conns, &conn->link);
+    pthread_mutex_unlock(&worker->conns_lock);
+    buf_free(&conn->in.kept);
+    reply_free(&conn->out, worker->ctx);
+    stat_add(worker->stats, curr_connections, -(uint64_t)1);
+    conn_count--;
+    stream_close(&conn->stream);
+    free(conn);
 }
 
 void conn_close_all(struct worker *worker) {
-    for (struct conn *next, *conn = LIST_FIRST(&worker->conns); conn; conn = next) {
-        next = LIST_NEXT(conn, link);
+    LIST_EACH (struct conn, conn, &worker->conns, link)
         drive(conn, close_for(conn, "shutdown"));
-    }
 }
 
-void conn_list(struct worker *worker, connection_visitor *visit, void *context) {
-    struct buf address = {0};
-    const struct conn *conn;
-    pthread_mutex_lock(&worker->conns_lock);
-    LIST_FOREACH (conn, &worker->conns, link) {
-        const char *listening_at = conn->listener->name.data;
-        uint64_t last_request_ms = conn->last_request_ms;
-        address.len = 0;
-        if (conn->listener->transport == TRANSPORT_TCP)
-            address_describe(&conn->peer, "tcp", &address);
-        visit(context, &(struct connection_info){
-                           conn->stream.fd, address.len > 0 ? address.data : listening_at,
-                           listening_at, conn->state_name, (clock_ms() - last_request_ms) / 1000});
-    }
-    pthread_mutex_unlock(&worker->conns_lock);
-    buf_free(&address);
+bool conns_init(struct worker *worker) {
+    pthread_mutex_init(&worker->conns_lock, NULL);
+    return wakeups_init(&worker->wakeups, worker->base, on_wakeup) &&
+           parking_init(&worker->parking, worker->base, on_unparked);
+}
+
+void conns_free(struct worker *worker) {
+    parking_free(&worker->parking);
+    wakeups_free(&worker->wakeups);
+    reply_free(&worker->reply, worker->ctx);
 }

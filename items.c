@@ -109,14 +109,24 @@ void item_discard(struct item *item, struct chunk_cache *cache) {
 
 ALWAYS_INLINE void write_on(struct value_cursor *to, struct str bytes) {
     while (bytes.len > 0) {
-        if (to->run.len == 0)
+        if (to->segment.len == 0)
             item_next(to);
-        size_t count = MIN(bytes.len, to->run.len);
-        CHECK(to->run.at);
-        str_copy((char *)to->run.at, (struct str){bytes.at, count});
-        to->run = str_skip(to->run, count);
+        size_t count = MIN(bytes.len, to->segment.len);
+        CHECK(to->segment.at);
+        str_copy((char *)to->segment.at, (struct str){bytes.at, count});
+        to->segment = str_skip(to->segment, count);
         bytes = str_skip(bytes, count);
     }
+}
+
+void item_fill_from(struct item *item, const struct item_spec *spec, struct value_cursor kept) {
+    struct value_cursor to = item_value(item);
+    if (item->kind != CHUNK_LINKED)
+        str_copy(item->bytes, spec->key);
+    write_on(&to, spec->before);
+    for (; kept.segment.at; item_next(&kept))
+        write_on(&to, kept.segment);
+    write_on(&to, spec->after);
 }
 
 void item_fill(struct item *item, const struct item_spec *spec, struct item_shape shape) {
@@ -125,20 +135,15 @@ void item_fill(struct item *item, const struct item_spec *spec, struct item_shap
         item->extras = shape.extras;
         item->inline_length = shape.value_length;
     }
-    struct value_cursor to = item_value(item);
-    if (spec->kept == item) {
-        size_t end = spec->before.len + kept.run.len;
-        memmove((char *)to.run.at + spec->before.len, kept.run.at, kept.run.len);
-        write_on(&(struct value_cursor){.run = str_skip(to.run, end)}, spec->after);
-        write_on(&to, spec->before);
+    if (spec->kept != item) {
+        item_fill_from(item, spec, kept);
         return;
     }
-    if (item->kind != CHUNK_LINKED)
-        str_copy(item->bytes, spec->key);
+    struct value_cursor to = item_value(item);
+    size_t end = spec->before.len + kept.segment.len;
+    memmove((char *)to.segment.at + spec->before.len, kept.segment.at, kept.segment.len);
+    write_on(&(struct value_cursor){.segment = str_skip(to.segment, end)}, spec->after);
     write_on(&to, spec->before);
-    for (; kept.run.at; item_next(&kept))
-        write_on(&to, kept.run);
-    write_on(&to, spec->after);
 }
 
 bool item_holds_meta(const struct item *item, const struct item_meta *meta) {

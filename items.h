@@ -3,7 +3,7 @@
  *   header (16 bytes) | key | the optional fields that it needs | chain, if large | value
  *
  * A large value goes on in a list of pieces. A linked item is read and written only under the lock
- * of its key's stripe. A draft belongs to the thread that allocated it. */
+ * of its key's stripe. An item that is not yet linked belongs to the thread that allocated it. */
 #pragma once
 
 #include "base/check.h"
@@ -19,7 +19,7 @@
 #define ITEM_SERIAL_BITS 40
 #define ITEM_ACCESSED_MASK ((1U << (64 - ITEM_SERIAL_BITS)) - 1)
 
-/* What a chunk holds. A draft looks like a free chunk. */
+/* What a chunk holds. An item that is not linked looks like a free chunk. */
 enum chunk_kind { CHUNK_UNUSED, CHUNK_LINKED, CHUNK_PIECE };
 
 /* The optional fields, in the order in which they lie. */
@@ -69,7 +69,8 @@ struct piece {
 struct chain {
     struct piece *first; /* the smaller pieces come first */
     uint32_t length;     /* of the whole value */
-    uint32_t pins;       /* replies that are sending the value; it stays put until they are done */
+    uint32_t pins : 31;  /* replies that are sending the value; it stays put until they are done */
+    uint32_t lent : 1;   /* the pins count against their share of the memory; see engine/loans.h */
 } __attribute__((packed));
 
 _Static_assert(sizeof(struct item) == 16, "every byte of the header is paid for by every item");
@@ -100,9 +101,10 @@ struct item_shape {
     uint8_t extras;
 };
 
-/* Reads a value run by run: for (cursor = item_value(item); cursor.run.at; item_next(&cursor)) */
+/* Reads a value a segment at a time:
+ * for (cursor = item_value(item); cursor.segment.at; item_next(&cursor)) */
 struct value_cursor {
-    struct str run;
+    struct str segment;
     const struct piece *next;
 };
 
@@ -222,16 +224,18 @@ bool item_can_become(const struct item *item, struct item_shape shape);
 /* Where item_alloc() gets its chunks. May return NULL. */
 typedef void *chunk_source(void *context, unsigned cls);
 
-/* Returns a draft, or NULL having returned to `cache` what it took. */
+/* Returns an unlinked item, or NULL having returned to `cache` what it took. */
 struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chunk_source *source,
                         void *context);
 void item_free(struct item *item, struct chunk_cache *cache);
 /* Frees an item that has left the table, or leaves that to the last reply that has it pinned. */
 void item_discard(struct item *item, struct chunk_cache *cache);
 
-/* Writes key and value into a draft of that shape, or over an item that can become it, which may
- * be the spec's `kept`. Leaves the other fields to item_set_meta(). */
+/* Writes key and value into an unlinked item of that shape, or over an item that can become it,
+ * which may be the spec's `kept`. Leaves the other fields to item_set_meta(). */
 void item_fill(struct item *item, const struct item_spec *spec, struct item_shape shape);
+/* The same for an unlinked item, with `kept` in place of the value of the spec's `kept`. */
+void item_fill_from(struct item *item, const struct item_spec *spec, struct value_cursor kept);
 
 /* Whether the item has the optional fields that `meta` needs. */
 bool item_holds_meta(const struct item *item, const struct item_meta *meta);
@@ -276,6 +280,11 @@ ALWAYS_INLINE void stripe_lock(struct stripe *stripe) {
 
 ALWAYS_INLINE void stripe_unlock(struct stripe *stripe) {
     lock_release(&stripe->lock);
+}
+
+/* For CHECK(). It cannot tell which thread has the lock. */
+ALWAYS_INLINE bool stripe_is_locked(const struct stripe *stripe) {
+    return lock_is_held(&stripe->lock);
 }
 
 /* Flushes every item that is stored by now, at once and without a lock: each stripe notes its last

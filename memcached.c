@@ -144,11 +144,11 @@ static const struct module {
     {start_metrics, http_stop},
     {load_cache, save_cache},
     {listen_open, listen_close}, /* so that clients are refused during the save too */
+    {log_start_writer, log_stop_writer},
     {threads_start, threads_stop},
     {start_accepting, accept_stop},
     {process_redirect_log, NULL},
     {log_start, NULL},
-    {footprint_shed_libraries, NULL},
     {process_announce, NULL},
     {sandbox_enter, NULL},
     {process_release_parent, NULL},

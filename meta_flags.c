@@ -74,7 +74,7 @@ const char *meta_parse(struct request *request, unsigned first, struct meta_flag
 bool meta_needs_base64(const struct request *request, const struct cache_item *item) {
     struct str key = request->key.name;
     bool came_so = key.at == request->decoded_key;
-    if (!item || !item->stored)
+    if (!item || item->key.len == 0)
         return came_so;
     /* The binary protocol stores keys that would break a line. */
     return item->binary_key || (came_so && !key_is_word(key));

@@ -10,10 +10,12 @@
 
 struct daemon_services daemon_services;
 
-void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int client,
-                  enum protocol_choice protocol) {
-    *session = (struct session){
-        .ctx = ctx, .reply = reply, .client = client, .logged_in = !auth_required()};
+void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int id,
+                  struct waker *waker, enum protocol_choice protocol) {
+    *session = (struct session){.ctx = ctx,
+                                .reply = reply,
+                                .client = {.id = id, .waker = waker, .wait = {WAIT_INPUT}},
+                                .logged_in = !auth_required()};
     if (protocol != PROTOCOL_AUTO)
         session->protocol = protocol == PROTOCOL_BINARY ? &binary_protocol : &text_protocol;
 }
@@ -26,9 +28,12 @@ static void end_job(struct session *session) {
 
 void session_end(struct session *session) {
     end_job(session);
-    cache_draft_end(session->ctx, &session->draft);
+    upload_end(&session->upload, session->ctx);
     auth_exchange_end(&session->auth);
+    cache_client_end(session->ctx, &session->client);
 }
+
+/* Decoding */
 
 static void pass_over(struct decoder *decoder, struct str *input) {
     size_t count = MIN(decoder->skip, input->len);
@@ -40,18 +45,52 @@ static void pass_over(struct decoder *decoder, struct str *input) {
     }
 }
 
+/* Takes the value that follows a request's head, from `upload` if that is given and otherwise from
+ * the input. Returns false if the value or its ending has yet to arrive. */
+static bool take_value(struct session *session, struct str *input, struct request *request,
+                       struct upload *upload) {
+    struct str *value = &request->store.value;
+    if (unlikely(upload)) {
+        upload_lend(upload, &request->store);
+    } else if (input->len >= value->len) {
+        value->at = input->at;
+        *input = str_skip(*input, value->len);
+    } else {
+        session->missing =
+            (struct missing_value){(size_t)(input->at - request->raw.at), value->len};
+        return false;
+    }
+    return !request->decode_ending || request->decode_ending(input, request);
+}
+
+/* Returns false, and leaves the input where it was, if the request is incomplete. */
+static bool decode_request(struct session *session, struct str *input, struct request *request,
+                           struct upload *upload) {
+    request->key.name.len = 0;
+    request->quiet = request->before_login = false;
+    const struct str start = *input;
+    enum decoded decoded = session->protocol->decode(session, &session->decoder, input, request);
+    if (likely(decoded == DECODED_REQUEST)) {
+        if (unlikely(upload)) /* It is refused after all, and its value has been taken already. */
+            session->decoder.skip -= upload->length;
+        return true;
+    }
+    if (decoded == DECODED_HEAD && take_value(session, input, request, upload))
+        return true;
+    *input = start;
+    return false;
+}
+
 static size_t decode_batch(struct session *session, struct str *input, struct request *requests,
                            size_t most) {
     if (unlikely(!session->protocol))
         session->protocol = input->at[0] == BINARY_MAGIC ? &binary_protocol : &text_protocol;
+    struct upload *upload = session->upload.state != UPLOAD_NONE ? &session->upload : NULL;
     size_t count = 0;
-    for (; count < most; count++) {
+    for (; count < most; count++, upload = NULL) {
         if (unlikely(session->decoder.skip > 0 || session->decoder.skip_line))
             pass_over(&session->decoder, input);
-        struct request *request = &requests[count];
-        request->key.name.len = 0;
-        request->quiet = request->before_login = false;
-        if (input->len == 0 || !session->protocol->decode(session, input, request))
+        if (input->len == 0 || !decode_request(session, input, &requests[count], upload))
             break;
     }
     return count;
@@ -70,6 +109,8 @@ HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
         cache_prefetch(keys, key_count);
 }
 
+/* Running */
+
 /* The one gate that every request of every protocol passes. */
 static void run_request(struct session *session, struct request *request) {
     if (unlikely(!session->logged_in) && !request->before_login) {
@@ -81,6 +122,20 @@ static void run_request(struct session *session, struct request *request) {
     request->run(session, request);
 }
 
+/* Runs requests in order until one ends the batch, and returns how many of them are done. */
+static size_t run_requests(struct session *session, struct request *requests, size_t count) {
+    struct wait *wait = &session->client.wait;
+    size_t done = 0;
+    while (done < count && !session->closing && !session->job && !session_reply_is_full(session)) {
+        run_request(session, &requests[done]);
+        if (unlikely(wait->reason != WAIT_NONE))
+            break;
+        wait->since_ms = 0;
+        done++;
+    }
+    return done;
+}
+
 /* Returns false if there was no complete request. */
 static bool run_batch(struct session *session, struct str *input) {
     struct request requests[CACHE_BATCH];
@@ -90,33 +145,48 @@ static bool run_batch(struct session *session, struct str *input) {
     size_t count = decode_batch(session, input, requests, session->logged_in ? CACHE_BATCH : 1);
     hash_and_prefetch(requests, count);
 
-    size_t done = 0;
-    while (done < count && !session->closing && !session->job && !reply_is_full(session->reply))
-        run_request(session, &requests[done++]);
-    if (done < count) {
+    size_t done = run_requests(session, requests, count);
+    if (done < count) { /* Put the rest back, by decoding only those that are done. */
         session->decoder = decoder_before;
         *input = input_before;
         decode_batch(session, input, requests, done);
+        session->missing.length = 0;
     }
-    cache_draft_end(session->ctx, &session->draft);
+    if (done > 0 && unlikely(session->upload.state != UPLOAD_NONE))
+        upload_end(&session->upload, session->ctx);
     return count > 0;
 }
 
-enum session_need session_run(struct session *session, struct str *input) {
-    for (int batch = 0; batch < BATCHES_PER_TURN && !reply_is_full(session->reply); batch++) {
-        session->awaited = 0;
+static enum wait_reason run_turn(struct session *session, struct str *input) {
+    for (int batch = 0; batch < BATCHES_PER_TURN && !session_reply_is_full(session); batch++) {
         if (session->job) {
-            enum job_state state = session->job->step(session->job, session);
-            if (state != JOB_DONE)
-                return state == JOB_IDLE ? NEED_TIME : NEED_TURN;
+            enum wait_reason reason = session->job->step(session->job, session);
+            if (reason != WAIT_NONE)
+                return reason;
             end_job(session);
         }
         if (!session->closing && (input->len == 0 || !run_batch(session, input)))
-            return NEED_INPUT;
-        if (session->closing)
-            return NEED_CLOSE;
+            return WAIT_INPUT;
+        if (session->closing || session->client.wait.reason != WAIT_NONE)
+            return session->client.wait.reason;
     }
-    return input->len == 0 && !session->job ? NEED_INPUT : NEED_TURN;
+    return input->len == 0 && !session->job ? WAIT_INPUT : WAIT_TURN;
+}
+
+enum wait_reason session_run(struct session *session, struct str *input, size_t room) {
+    session->client.room = room;
+    session->reply_limit = MIN(room, REPLY_BYTES_MAX);
+    session->client.wait.reason = WAIT_NONE;
+    session->missing.length = 0;
+    return session->client.wait.reason = run_turn(session, input);
+}
+
+bool session_work(struct session *session) {
+    struct job *job = session->job;
+    if (!job || !job->work)
+        return false;
+    cache_begin(session->ctx, &session->client);
+    return job->work(job, session);
 }
 
 /* Looking ahead */
@@ -129,28 +199,16 @@ static bool peek(struct session *session, struct str input, struct request *requ
     return complete;
 }
 
-bool session_draft(struct session *session, struct str input) {
-    struct request request;
-    session->may_draft = false;
-    if (input.len == 0 || peek(session, input, &request) || !session->may_draft)
-        return false;
-    cache_begin(session->ctx, session->client);
-    size_t arrived = (size_t)(input.at + input.len - request.store.value.at);
-    if (!cache_draft_begin(session->ctx, &request.store, arrived, &session->draft))
-        return false;
-    session->decoder.draft = &session->draft;
-    return true;
-}
-
-void session_undraft(struct session *session, struct buf *input, size_t value_at) {
-    size_t filled = session->draft.filled;
-    if (buf_reserve(input, filled)) {
-        memmove(input->data + value_at + filled, input->data + value_at, input->len - value_at);
-        cache_draft_copy(&session->draft, input->data + value_at);
-        input->len += filled;
-    }
-    cache_draft_end(session->ctx, &session->draft);
-    session->decoder.draft = NULL;
+void session_begin_upload(struct session *session, struct str input, bool to_cache) {
+    struct request request = {0};
+    session->missing.length = 0;
+    peek(session, input, &request);
+    if (session->missing.length == 0) /* It is refused by now, as when a setting has changed. */
+        return;
+    cache_begin(session->ctx, &session->client);
+    upload_begin(&session->upload, session->ctx, &request.store,
+                 str_skip(input, session->missing.offset), to_cache);
+    session->missing.length = 0;
 }
 
 void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count) {

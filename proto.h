@@ -1,11 +1,16 @@
-/* proto.h: one client's conversation. Bytes go in and replies come out; nothing here knows of
+/* proto.h: one client's conversation. Bytes go in and replies come out. Nothing here knows of
  * sockets, so TCP, TLS, UDP and the fuzzers all come through session_run().
+ *
+ * A session runs requests until something stops it, and then says what it waits for. If a request
+ * was the cause, that request stays in the input, and is decoded and run again when the session
+ * resumes. So replies stay in order, and a suspended session needs no state but its input.
  *
  * Threads: a session belongs to one thread for life. */
 #pragma once
 
 #include "base/settings.h"
 #include "reply.h"
+#include "upload.h"
 
 struct auth_exchange;
 struct command;
@@ -21,67 +26,67 @@ struct decoder {
     uint32_t checked;
     const struct command *key_list; /* the get, or NULL */
     int64_t exptime;
-    struct cache_draft *draft; /* has the next request's value, which the input leaves out */
-};
-
-enum job_state {
-    JOB_BUSY, /* step again when the other connections have had their turn */
-    JOB_IDLE, /* nothing to say now; step again in a few milliseconds */
-    JOB_DONE,
 };
 
 /* A command that outlasts a turn, such as a dump. Later requests wait for it. */
 struct job {
-    /* Does under a millisecond's work, and adds no more than about REPLY_BYTES_MAX. */
-    enum job_state (*step)(struct job *job, struct session *session);
+    /* Does under a millisecond's work, and adds to the reply until that is about full. Returns what
+     * it waits for before its next step, or WAIT_NONE when it is done. */
+    enum wait_reason (*step)(struct job *job, struct session *session);
     /* Frees it, done or not. */
     void (*end)(struct job *job, struct session *session);
+    /* Optional: a step of the work that needs no reply, so that it goes on while the client's
+     * socket is full. Returns whether there is more of it. */
+    bool (*work)(struct job *job, struct session *session);
+};
+
+/* A store's value that has not arrived whole. */
+struct missing_value {
+    size_t offset; /* where it begins in the input */
+    size_t length; /* 0 if no value is missing */
 };
 
 struct session {
     struct cache_ctx *ctx;           /* the thread's */
     struct reply *reply;             /* the thread's */
     const struct protocol *protocol; /* NULL until the first byte has chosen */
+    struct cache_client client;      /* with what the session waits for */
+    size_t reply_limit;              /* this turn ends when the reply has so many bytes */
     struct decoder decoder;
-    size_t awaited; /* the whole size of the request that has partly arrived, if known; or 0 */
-    bool may_draft; /* that request is a store, and sure to be complete at that size */
-    struct cache_draft draft;
+    struct missing_value missing; /* when it waits for input */
+    struct upload upload;         /* the first request's value, which the input then leaves out */
     struct job *job;
     struct auth_exchange *auth;
-    int client;
     bool logged_in;
-    bool datagram; /* the conversation ends with this input, so no job may start */
     bool closing;
     bool at_fault; /* closing because of what the client sent */
 };
 
-enum session_need {
-    NEED_INPUT,
-    NEED_TURN, /* send the replies, then run again with what is left of the input */
-    NEED_TIME, /* its job is idle, and will never want input */
-    NEED_CLOSE,
-};
-
-void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int client,
-                  enum protocol_choice protocol);
+/* `waker` is NULL if the conversation ends with one input, as over UDP: no request waits then. */
+void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int id,
+                  struct waker *waker, enum protocol_choice protocol);
 void session_end(struct session *session);
 
 /* Runs the complete requests at the start of `input`, moves `input` past them, and adds their
- * replies to the session's. The caller keeps the rest, and passes it again. Call cache_begin()
- * first. */
-enum session_need session_run(struct session *session, struct str *input);
+ * replies to the session's. The caller keeps the rest, and passes it again. A value longer than
+ * `room` waits for buffer space. Returns what the session waits for, or WAIT_NONE if it is
+ * `closing`. Call cache_begin() with the session's client first. */
+enum wait_reason session_run(struct session *session, struct str *input, size_t room);
 
-/* Gives the awaited store a draft, if it can have one, and moves to that the end of `input` that is
- * part of the value. The caller fills the draft, and runs the session again only when the request
- * is complete, leaving the value out of the input. */
-bool session_draft(struct session *session, struct str input);
+/* Takes a step of the job's `work`, if there is any. Returns whether there is more. */
+bool session_work(struct session *session);
 
-/* Undoes that: puts what the draft has back into `input`, at `value_at`. */
-void session_undraft(struct session *session, struct buf *input, size_t value_at);
+/* Begins an upload of the `missing` value, with the part of it that `input` has. The caller drops
+ * that part from the input, fills the upload, and only then runs the session again. */
+void session_begin_upload(struct session *session, struct str input, bool to_cache);
 
 /* Starts to fetch what the first request of each input will need; for sessions of one thread that
- * need input, and at most CACHE_BATCH. Only a hint. */
+ * wait for input, and at most CACHE_BATCH. Only a hint. */
 void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count);
+
+static inline bool session_reply_is_full(const struct session *session) {
+    return reply_size(session->reply) >= session->reply_limit || session->reply->bytes.failed;
+}
 
 /* Whether replies have begun for a line whose end has not arrived. */
 static inline bool session_in_long_line(const struct session *session) {

@@ -72,12 +72,6 @@ struct opcode {
     bool with_key, without_value, decrements, starts_login;
 };
 
-/* A request, while it runs. */
-struct packet {
-    struct session *session;
-    const struct request *request;
-};
-
 static const struct header *header_of(const struct request *request) {
     return (const struct header *)request->raw.at;
 }
@@ -135,34 +129,55 @@ static void put_outcome(struct session *session, const struct request *request, 
         put_answer(session, request, (struct answer){.cas = cas, .value = value});
 }
 
+static void put_cache_outcome(struct session *session, const struct request *request,
+                              enum cache_status status, uint64_t cas, struct str value) {
+    if (status != CACHE_WAIT)
+        put_outcome(session, request, status_for[status], cas, value);
+}
+
+void binary_refusal(struct buf *out, struct str request, enum binary_refusal refusal) {
+    struct header header = {0};
+    if (request.len >= offsetof(struct header, cas))
+        memcpy(&header, request.at, offsetof(struct header, cas));
+    header = (struct header){
+        .magic = MAGIC_REPLY,
+        .opcode = header.opcode,
+        .status = htobe16(refusal == REFUSE_TOO_LARGE ? STATUS_TOO_LARGE : STATUS_INVALID),
+        .opaque = header.opaque,
+    };
+    buf_put(out, (struct str){(const char *)&header, sizeof header});
+}
+
 /* Handlers */
 
-HOT_PATH static void put_hit(void *context, const struct cache_hit *hit) {
-    const struct packet *packet = context;
-    const struct opcode *opcode = packet->request->command;
+static void put_hit(struct session *session, const struct request *request,
+                    const struct cache_hit *hit) {
+    const struct opcode *opcode = request->command;
     uint32_t flags = htobe32(hit->item.flags);
-    put_answer(packet->session, packet->request,
+    put_answer(session, request,
                (struct answer){.cas = hit->item.cas,
                                .extras = {(const char *)&flags, sizeof flags},
                                .key = opcode->with_key ? hit->item.key : STR(""),
                                .value_to_follow = opcode->without_value ? 0 : hit->item.length});
     if (!opcode->without_value)
-        reply_value(packet->session->reply, &hit->item);
+        session_put_value(session, hit);
 }
 
-static void binary_get(struct session *session, struct request *request) {
+HOT_PATH static void binary_get(struct session *session, struct request *request) {
     const struct opcode *opcode = request->command;
     struct get_req get = {
         .key = &request->key,
-        .on_hit = put_hit,
-        .context = &(struct packet){session, request},
+        .with_value = !opcode->without_value,
         .touch = opcode->extras_length > 0,
         .exptime = opcode->extras_length > 0 ? extras_u32(request, 0) : 0,
     };
-    enum cache_status status = cache_get(session->ctx, &get);
-    if (status == CACHE_OK || (status == CACHE_NOT_FOUND && opcode->quiet))
+    struct cache_hit hit;
+    enum cache_status status = cache_get(session->ctx, &get, &hit);
+    if (status == CACHE_OK)
+        put_hit(session, request, &hit);
+    else if (status == CACHE_WAIT || (status == CACHE_NOT_FOUND && opcode->quiet))
         return;
-    if (status == CACHE_NOT_FOUND && opcode->with_key)
+    else if (status == CACHE_NOT_FOUND && opcode->with_key)
         put_answer(session, request,
                    (struct answer){.status = STATUS_NOT_FOUND, .key = request->key.name});
     else
@@ -184,18 +199,18 @@ static void prepare_store(struct request *request) {
 
 static void binary_store(struct session *session, struct request *request) {
     struct cache_result result = {0};
-    enum status status = status_for[cache_store(session->ctx, &request->store, &result)];
-    if (status == STATUS_NOT_STORED && request->store.mode == STORE_ADD)
-        status = STATUS_EXISTS;
-    else if (status == STATUS_NOT_STORED && request->store.mode == STORE_REPLACE)
-        status = STATUS_NOT_FOUND;
-    put_outcome(session, request, status, result.cas, STR(""));
+    enum cache_status status = cache_store(session->ctx, &request->store, &result);
+    if (status == CACHE_NOT_STORED && request->store.mode == STORE_ADD)
+        status = CACHE_EXISTS;
+    else if (status == CACHE_NOT_STORED && request->store.mode == STORE_REPLACE)
+        status = CACHE_NOT_FOUND;
+    put_cache_outcome(session, request, status, result.cas, STR(""));
 }
 
 static void binary_delete(struct session *session, struct request *request) {
     uint64_t cas = be64toh(header_of(request)->cas);
     struct delete_req delete = {.key = &request->key, .cas = cas, .compare = cas != 0};
-    put_outcome(session, request, status_for[cache_delete(session->ctx, &delete)], 0, STR(""));
+    put_cache_outcome(session, request, cache_delete(session->ctx, &delete), 0, STR(""));
 }
 
 static void binary_arith(struct session *session, struct request *request) {
@@ -210,9 +225,10 @@ static void binary_arith(struct session *session, struct request *request) {
         .decrement = opcode->decrements,
     };
     struct cache_result result = {0};
-    enum status status = status_for[cache_arith(session->ctx, &arith, &result)];
+    enum cache_status status = cache_arith(session->ctx, &arith, &result);
     uint64_t number = htobe64(result.number);
-    put_outcome(session, request, status, result.cas, (struct str){(char *)&number, sizeof number});
+    put_cache_outcome(session, request, status, result.cas,
+                      (struct str){(char *)&number, sizeof number});
 }
 
 static void binary_flush(struct session *session, struct request *request) {
@@ -233,6 +249,12 @@ static void binary_quit(struct session *session, struct request *request) {
     binary_noop(session, request);
     session_close(session, false);
 }
+
+/* The request that a report answers. */
+struct packet {
+    struct session *session;
+    const struct request *request;
+};
 
 static void put_stat(void *context, struct str name, struct str value) {
     const struct packet *packet = context;
@@ -351,47 +373,44 @@ static request_handler *find_fault(const struct session *session, const struct h
     return extras_fit && key_fits && value_fits ? NULL : close_as_invalid;
 }
 
-static bool decode(struct session *session, struct str *input, struct request *request) {
+static enum decoded decode(const struct session *session, struct decoder *decoder,
+                           struct str *input, struct request *request) {
     const struct header *header = (const struct header *)input->at;
     if (input->len < sizeof *header)
-        return false;
+        return DECODED_NOTHING;
     size_t size = sizeof *header + be32toh(header->body_length);
     request->raw = (struct str){input->at, sizeof *header};
     request->run = find_fault(session, header);
     if (request->run) {
         request->before_login = request->run == hang_up;
-        session->decoder.skip = size;
-        return true;
+        decoder->skip = size;
+        return DECODED_REQUEST;
     }
 
     const struct opcode *opcode = request->command = &opcodes[header->opcode];
     size_t key_length = be16toh(header->key_length);
     size_t before_value = sizeof *header + header->extras_length + key_length;
     if (input->len < before_value)
-        return false;
+        return DECODED_NOTHING;
     request->run = opcode->run;
     request->before_login = opcode->before_login;
     request->key.name = (struct str){input->at + before_value - key_length, key_length};
-    request->store.value = (struct str){input->at + before_value, size - before_value};
+    request->store.value = (struct str){NULL, size - before_value};
     if (opcode->run == binary_store) {
         prepare_store(request);
         if (!cache_fits(key_length, size - before_value, request->store.flags)) {
-            session->decoder.skip = size;
-            return true;
+            decoder->skip = size;
+            return DECODED_REQUEST;
         }
-        size = before_value + session_value_in_input(session, &request->store);
     }
-    if (input->len < size) {
-        session->awaited = size;
-        session->may_draft = opcode->run == binary_store;
-        return false;
-    }
-    *input = str_skip(*input, size);
-    return true;
+    request->decode_ending = NULL;
+    *input = str_skip(*input, before_value);
+    return opcode->has_value ? DECODED_HEAD : DECODED_REQUEST;
 }
 
 static void log_request(const struct session *session, const struct request *request) {
-    log_bytes(request->key.name, "<%d opcode 0x%02x", session->client, header_of(request)->opcode);
+    log_bytes(request->key.name, "<%d opcode 0x%02x", session->client.id,
+              header_of(request)->opcode);
 }
 
 const struct protocol binary_protocol = {decode, refuse_before_login, log_request};

@@ -33,6 +33,8 @@ static void put_status(struct session *session, const struct request *request,
                                     [CACHE_NOT_FOUND] = "NF",
                                     [CACHE_NOT_STORED] = "NS",
                                     [CACHE_EXISTS] = "EX"};
+    if (status == CACHE_WAIT)
+        return;
     if (status == CACHE_NOT_NUMERIC)
         answer(session, request, NOT_NUMERIC);
     else if (status == CACHE_TOO_LARGE || status == CACHE_NO_MEMORY)
@@ -46,22 +48,15 @@ static void put_status(struct session *session, const struct request *request,
 
 static const struct meta_facts no_facts = {0};
 
-struct meta_get {
-    struct session *session;
-    const struct request *request;
-    const struct meta_flags *flags;
-};
-
-HOT_PATH static void put_hit(void *context, const struct cache_hit *hit) {
-    const struct meta_get *get = context;
-    struct session *session = get->session;
+static void put_hit(struct session *session, const struct request *request,
+                    const struct meta_flags *flags, const struct cache_hit *hit) {
     const struct cache_item *item = &hit->item;
-    bool unchanged = meta_has(get->flags, 'C') && get->flags->cas == item->cas && item->cas != 0;
-    bool with_value = meta_has(get->flags, 'v') && !unchanged;
+    bool unchanged = meta_has(flags, 'C') && flags->cas == item->cas && item->cas != 0;
+    bool with_value = meta_has(flags, 'v') && !unchanged;
     session_put(session, with_value ? STR("VA ") : STR("HD"));
     if (with_value)
         buf_put_u64(&session->reply->bytes, item->length);
-    meta_put_answers(session, get->request, AFTER_KEY,
+    meta_put_answers(session, request, AFTER_KEY,
                      &(struct meta_facts){ITEM_FACTS, item, hit->earlier_expires});
     if (item->token_sent)
         session_put(session, STR(" Z"));
@@ -71,21 +66,21 @@ HOT_PATH static void put_hit(void *context, const struct cache_hit *hit) {
         session_put(session, STR(" W"));
     session_put(session, STR("\r\n"));
     if (with_value) {
-        reply_value(session->reply, item);
+        session_put_value(session, hit);
         session_put(session, STR("\r\n"));
+    } else {
+        cache_unpin(session->ctx, &hit->value);
     }
 }
 
-static void meta_get(struct session *session, struct request *request) {
+HOT_PATH static void meta_get(struct session *session, struct request *request) {
     struct meta_flags parsed;
     const struct meta_flags *flags = &parsed;
-    struct meta_get get = {session, request, flags};
     if (!read_flags(session, request, &parsed, NULL))
         return;
     struct get_req req = {
         .key = &request->key,
-        .on_hit = put_hit,
-        .context = &get,
+        .with_value = meta_has(flags, 'v'),
         .touch = meta_has(flags, 'T'),
         .create = meta_has(flags, 'N'),
         .recache = meta_has(flags, 'R'),
@@ -93,16 +88,19 @@ static void meta_get(struct session *session, struct request *request) {
         .may_win = true,
         .peek = meta_has(flags, 'u'),
         .binary_key = meta_has(flags, 'b'),
-        .meta = true,
+        .misses_as_get = true,
         .exptime = flags->ttl,
         .create_exptime = flags->last_ttl,
         .recache_exptime = flags->recache_ttl,
         .new_cas = flags->new_cas,
     };
-    enum cache_status status = cache_get(session->ctx, &req);
-    if (status == CACHE_NO_MEMORY)
+    struct cache_hit hit;
+    enum cache_status status = cache_get(session->ctx, &req, &hit);
+    if (status == CACHE_OK)
+        put_hit(session, request, flags, &hit);
+    else if (status == CACHE_NO_MEMORY)
         answer(session, request, NO_MEMORY);
-    else if (status != CACHE_OK && !meta_has(flags, 'q'))
+    else if (status == CACHE_NOT_FOUND && !meta_has(flags, 'q'))
         put_line(session, request, STR("EN"), AFTER_KEY, &no_facts);
 }
 
@@ -124,7 +122,7 @@ static const char *prepare_set(struct request *request) {
     struct store_req *store = &request->store;
     store->mode = (enum store_mode)(mode - modes);
     store->create = meta_has(&flags, 'N') && (*mode == 'A' || *mode == 'P');
-    store->meta = true;
+    store->failure_deletes = true;
     store->flags = flags.client_flags;
     store->exptime = store->create ? flags.create_ttl : flags.ttl;
     store->cas = flags.cas;
@@ -158,7 +156,7 @@ static void meta_delete(struct session *session, struct request *request) {
         .invalidate = meta_has(&flags, 'I'),
         .touch = meta_has(&flags, 'T'),
         .empty = meta_has(&flags, 'x'),
-        .meta = true,
+        .command = "md",
     };
     put_status(session, request, cache_delete(session->ctx, &req), meta_has(&flags, 'q'), AFTER_KEY,
                &no_facts);
@@ -206,33 +204,31 @@ static void meta_arith(struct session *session, struct request *request) {
         put_status(session, request, status, meta_has(&flags, 'q'), AFTER_KEY, &facts);
 }
 
-static void put_description(void *context, const struct cache_hit *hit) {
-    const struct meta_get *get = context;
-    const struct cache_item *item = &hit->item;
-    struct buf *out = &get->session->reply->bytes;
+static void put_description(struct session *session, const struct request *request,
+                            const struct cache_item *item) {
+    struct buf *out = &session->reply->bytes;
     buf_put(out, STR("ME "));
-    if (meta_needs_base64(get->request, item))
+    if (meta_needs_base64(request, item))
         base64_encode(out, item->key);
     else
         buf_put(out, item->key);
     buf_printf(
         out, " exp=%" PRId64 " la=%" PRIu32 " cas=%" PRIu64 " fetch=%s cls=%u size=%" PRIu32 "\r\n",
-        cache_ttl(get->session->ctx, item->expires), item->idle, item->cas,
-        item->fetched ? "yes" : "no", item->group, item->size);
+        cache_ttl(session->ctx, item->expires), item->idle, item->cas, item->fetched ? "yes" : "no",
+        item->group, item->size);
 }
 
 static void meta_debug(struct session *session, struct request *request) {
     struct meta_flags flags;
-    struct meta_get get = {session, request, &flags};
     if (!read_flags(session, request, &flags, NULL))
         return;
-    struct get_req req = {.key = &request->key,
-                          .on_hit = put_description,
-                          .context = &get,
-                          .peek = true,
-                          .uncounted = true};
-    stat_inc(cache_stats(session->ctx), cmd_meta);
-    if (cache_get(session->ctx, &req) != CACHE_OK)
+    struct get_req req = {.key = &request->key, .peek = true, .uncounted = true};
+    struct cache_hit hit;
+    enum cache_status status = cache_get(session->ctx, &req, &hit);
+    stat_add(cache_stats(session->ctx), cmd_meta, status != CACHE_WAIT);
+    if (status == CACHE_OK)
+        put_description(session, request, &hit.item);
+    else if (status != CACHE_WAIT)
         answer(session, request, "EN");
 }
 

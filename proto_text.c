@@ -6,16 +6,21 @@
 /* "VALUE", a key, three numbers, the blanks between them and CRLF. */
 #define VALUE_LINE_MAX (5 + CACHE_KEY_MAX + 3 * U64_DIGITS + 4 + 2)
 
-static const char *status_line(enum cache_status status, const char *success) {
-    static const char *const lines[] = {
+ALWAYS_INLINE void answer_status(struct session *session, const struct request *request,
+                                 enum cache_status status, const char *success) {
+    static const char *const failures[] = {
         [CACHE_NOT_FOUND] = "NOT_FOUND", [CACHE_NOT_STORED] = "NOT_STORED",
         [CACHE_EXISTS] = "EXISTS",       [CACHE_NOT_NUMERIC] = NOT_NUMERIC,
         [CACHE_TOO_LARGE] = TOO_LARGE,   [CACHE_NO_MEMORY] = NO_MEMORY,
     };
-    return status == CACHE_OK ? success : lines[status];
+    if (status == CACHE_OK)
+        answer(session, request, success);
+    else if (status != CACHE_WAIT)
+        answer(session, request, failures[status]);
 }
 
-ALWAYS_INLINE void put_value(struct reply *reply, const struct cache_item *item, bool with_cas) {
+ALWAYS_INLINE void put_value_line(struct reply *reply, const struct cache_item *item,
+                                  bool with_cas) {
     char *start = buf_reserve(&reply->bytes, VALUE_LINE_MAX);
     if (!start)
         return;
@@ -31,16 +36,6 @@ ALWAYS_INLINE void put_value(struct reply *reply, const struct cache_item *item,
     }
     at = mempcpy(at, "\r\n", 2);
     reply->bytes.len += (size_t)(at - start);
-    reply_value(reply, item);
-    buf_put(&reply->bytes, STR("\r\n"));
-}
-
-HOT_PATH static void put_hit(void *reply, const struct cache_hit *hit) {
-    put_value(reply, &hit->item, false);
-}
-
-HOT_PATH static void put_hit_with_cas(void *reply, const struct cache_hit *hit) {
-    put_value(reply, &hit->item, true);
 }
 
 /* Runs once for each key. */
@@ -48,14 +43,19 @@ ALWAYS_INLINE void retrieve(struct session *session, const struct request *reque
                             bool touch) {
     struct get_req get = {
         .key = &request->key,
-        .on_hit = with_cas ? put_hit_with_cas : put_hit,
-        .context = session->reply,
+        .with_value = true,
         .touch = touch,
         .exptime = request->store.exptime,
     };
-    if (request->key.name.len > 0)
-        cache_get(session->ctx, &get);
-    if (request->ends_list)
+    struct cache_hit hit;
+    enum cache_status status =
+        request->key.name.len > 0 ? cache_get(session->ctx, &get, &hit) : CACHE_NOT_FOUND;
+    if (status == CACHE_OK) {
+        put_value_line(session->reply, &hit.item, with_cas);
+        session_put_value(session, &hit);
+        session_put(session, STR("\r\n"));
+    }
+    if (request->ends_list && status != CACHE_WAIT)
         session_put(session, STR("END\r\n"));
 }
 
@@ -83,11 +83,7 @@ HOT_PATH static const char *prepare_store(struct request *request) {
 
 HOT_PATH static void text_store(struct session *session, struct request *request) {
     struct cache_result result;
-    enum cache_status status = cache_store(session->ctx, &request->store, &result);
-    if (status == CACHE_OK)
-        answer(session, request, "STORED");
-    else
-        answer(session, request, status_line(status, NULL));
+    answer_status(session, request, cache_store(session->ctx, &request->store, &result), "STORED");
 }
 
 void text_login(struct session *session, struct request *request) {
@@ -103,8 +99,9 @@ void text_login(struct session *session, struct request *request) {
 
 HOT_PATH static void text_touch(struct session *session, struct request *request) {
     struct get_req touch = {.key = &request->key, .touch = true};
+    struct cache_hit hit;
     if (parse_exptime(request->args[1], &touch.exptime))
-        answer(session, request, status_line(cache_get(session->ctx, &touch), "TOUCHED"));
+        answer_status(session, request, cache_get(session->ctx, &touch, &hit), "TOUCHED");
     else
         answer(session, request, BAD_EXPTIME);
 }
@@ -113,7 +110,7 @@ static void text_delete(struct session *session, struct request *request) {
     struct delete_req delete = {.key = &request->key};
     /* Old clients send a delay of 0. Any other was never carried out as they meant it. */
     if (request->arg_count == 1 || str_eq(request->args[1], STR("0")))
-        answer(session, request, status_line(cache_delete(session->ctx, &delete), "DELETED"));
+        answer_status(session, request, cache_delete(session->ctx, &delete), "DELETED");
     else
         answer(session, request, BAD_FORMAT ".  Usage: delete <key> [noreply]");
 }
@@ -129,7 +126,7 @@ HOT_PATH static void text_arith(struct session *session, struct request *request
     enum cache_status status = cache_arith(session->ctx, &arith, &result);
     if (status == CACHE_OK && !request->quiet)
         buf_put_u64(&session->reply->bytes, result.number);
-    answer(session, request, status_line(status, ""));
+    answer_status(session, request, status, "");
 }
 
 static void text_flush(struct session *session, struct request *request) {

@@ -1,41 +1,55 @@
-/* reply.h: the replies of one turn, in order: bytes in a buffer, with large values between them
- * left where they lie in the cache. A worker has one, which it empties before it serves anyone
- * else. */
+/* reply.h: replies that have yet to be sent, in order: bytes in a buffer, with large values between
+ * them left pinned where they lie in the cache.
+ *
+ * A worker has one reply, which every turn fills and empties. What a socket does not take moves to
+ * a second one, which belongs to the connection. A reply is ready for use when zeroed. */
 #pragma once
+
+#include <sys/uio.h>
 
 #include "base/buf.h"
 #include "cache.h"
 
 /* A turn stops taking requests once it has this much to send. */
 #define REPLY_BYTES_MAX (256 * KB)
-#define REPLY_RUNS_MAX 1024 /* as many as one sendmsg() takes */
-#define REPLY_PINS_MAX 32
 
 struct reply {
-    struct buf bytes;
-    size_t pinned_bytes;
-    size_t bytes_in_runs; /* how much of `bytes` the runs cover so far */
-    size_t run_count, pin_count;
-    const struct item *pins[REPLY_PINS_MAX];
-    struct iovec runs[REPLY_RUNS_MAX]; /* a null base stands for the next part of `bytes` */
+    struct buf bytes; /* its `failed` stands for the whole reply */
+    struct buf pins;
+    size_t bytes_sent, pins_sent;
+    size_t pinned_unsent; /* bytes */
 };
 
+/* The bytes that are yet to be sent. */
 static inline size_t reply_size(const struct reply *reply) {
-    return reply->bytes.len + reply->pinned_bytes;
+    return reply->bytes.len - reply->bytes_sent + reply->pinned_unsent;
 }
 
-static inline bool reply_is_full(const struct reply *reply) {
-    return reply_size(reply) >= REPLY_BYTES_MAX || reply->bytes.failed;
+static inline bool reply_has_pins(const struct reply *reply) {
+    return reply->pinned_unsent > 0;
 }
 
-/* Appends the item's value. From a cache callback. */
-void reply_value(struct reply *reply, const struct cache_item *item);
+/* The memory that it has allocated. */
+static inline size_t reply_footprint(const struct reply *reply) {
+    return reply->bytes.cap + reply->pins.cap;
+}
 
-/* Completes `runs`, which then hold everything, and returns their number. Nothing may be added
- * afterwards until reply_clear(). */
-size_t reply_gather(struct reply *reply);
+/* Appends the value of a hit, and takes over its pin. */
+void reply_value(struct reply *reply, struct cache_ctx *ctx, const struct cache_hit *hit);
 
-/* Copies all but the first `skip` bytes of a gathered reply. */
-void reply_copy(const struct reply *reply, size_t skip, struct buf *out);
+/* Lists the first of the unsent bytes in up to `room` segments, and returns how many it used. */
+size_t reply_segments(const struct reply *reply, struct iovec *segments, size_t room);
 
+/* Drops the first `count` unsent bytes, and unpins the values among them. */
+void reply_drop(struct reply *reply, struct cache_ctx *ctx, size_t count);
+
+/* Moves all unsent bytes to the empty reply `to`, which may outlast the turn. Values stay pinned if
+ * the cache allows that, and are copied if not. */
+void reply_move(struct reply *reply, struct cache_ctx *ctx, struct reply *to);
+
+/* Moves all unsent bytes to the end of `out`. */
+void reply_flatten(struct reply *reply, struct cache_ctx *ctx, struct buf *out);
+
+/* Both empty it. The first keeps a buffer of ordinary size for the next turn. */
 void reply_clear(struct reply *reply, struct cache_ctx *ctx);
+void reply_free(struct reply *reply, struct cache_ctx *ctx);

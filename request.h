@@ -1,8 +1,10 @@
 /* request.h: what the protocols have in common: a decoded request, and the means to answer it.
  *
- * Requests are decoded a batch ahead of running, so that their keys can be prefetched together. So
- * decoding may change nothing but the decoder and the input: it is undone if the batch
- * ends early. */
+ * Requests are decoded a batch ahead of running, so that their keys can be prefetched together. A
+ * batch may end early, and its remaining requests are then decoded again later. So decoding may
+ * change nothing but the decoder, the input and the request.
+ *
+ * A handler whose operation returns CACHE_WAIT must add nothing to the reply: it will run again. */
 #pragma once
 
 #include "proto.h"
@@ -26,19 +28,34 @@ struct request {
     const char *error;    /* the line that answers a faulty text request */
     const void *command;
     struct store_req store;
+    /* For DECODED_HEAD: takes what ends the value, or returns false if that has yet to arrive. NULL
+     * if nothing does. */
+    bool (*decode_ending)(struct str *input, struct request *request);
     char decoded_key[CACHE_KEY_MAX]; /* holds a key that came in base64 */
     unsigned arg_count;
     struct str args[REQUEST_ARGS_MAX + 1]; /* an empty one follows the last */
 };
 
+enum decoded {
+    DECODED_NOTHING, /* more bytes are needed */
+    DECODED_REQUEST,
+    DECODED_HEAD, /* all before a value of `store.value.len` bytes, which the session will take */
+};
+
 struct protocol {
-    /* Takes one request from `input`, which is not empty; false if it needs more bytes. */
-    bool (*decode)(struct session *session, struct str *input, struct request *request);
+    /* Takes a request or its head from `input`, which is not empty. */
+    enum decoded (*decode)(const struct session *session, struct decoder *decoder,
+                           struct str *input, struct request *request);
     request_handler *refuse_before_login;
     void (*log)(const struct session *session, const struct request *request);
 };
 
 extern const struct protocol text_protocol, binary_protocol;
+
+/* Appends a binary error with no body. It bears the opcode and opaque of the packet that `request`
+ * begins with, if enough of that is there. */
+enum binary_refusal { REFUSE_INVALID, REFUSE_TOO_LARGE };
+void binary_refusal(struct buf *out, struct str request, enum binary_refusal refusal);
 
 /* The most that a client may send in one request before it has logged in. */
 #define LOGIN_BYTES_MAX 16384
@@ -47,11 +64,11 @@ ALWAYS_INLINE void session_put(struct session *session, struct str bytes) {
     buf_put(&session->reply->bytes, bytes);
 }
 
-/* How many bytes of a decoded store's value the input holds: all, or none if a draft has them. */
-ALWAYS_INLINE size_t session_value_in_input(struct session *session, struct store_req *store) {
-    store->draft = session->decoder.draft;
-    session->decoder.draft = NULL;
-    return store->draft ? 0 : store->value.len;
+_Static_assert(LOGIN_BYTES_MAX <= UPLOAD_BYTES_MIN, "only a client that has logged in may upload");
+
+/* Appends the value of a hit, and takes over its pin. */
+ALWAYS_INLINE void session_put_value(struct session *session, const struct cache_hit *hit) {
+    reply_value(session->reply, session->ctx, hit);
 }
 
 /* Closes the connection once the replies so far are sent. */

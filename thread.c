@@ -4,18 +4,16 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "admin/prefix.h"
 #include "base/log.h"
+#include "net/conn_report.h"
 #include "net/udp.h"
 
 #define NOTICES_PER_READ 32
-#define SHED_NAPS 100
-#define SHED_NAP_US 100
 
 /* Upkeep rests for longer than it works, so that a worker on the same core is not held up. */
 #define UPKEEP_BURST_NS 100000
@@ -24,7 +22,7 @@
 #define NS_PER_SECOND 1000000000
 
 struct notice {
-    enum { NOTICE_ARRIVAL, NOTICE_SHED, NOTICE_STOP } kind;
+    enum { NOTICE_ARRIVAL, NOTICE_STOP } kind;
     struct arrival arrival;
 };
 
@@ -36,8 +34,10 @@ static unsigned worker_count;
 static struct {
     pthread_t thread;
     bool running;
-    sem_t stop;
-} upkeep;
+    pthread_mutex_t lock; /* guards `stopping` */
+    pthread_cond_t stop;
+    bool stopping;
+} upkeep = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 unsigned threads_count(void) {
     return (unsigned)settings.num_threads + 1;
@@ -45,13 +45,9 @@ unsigned threads_count(void) {
 
 /* Notices */
 
-static bool try_notify(struct worker *worker, const struct notice *notice) {
-    return write(worker->notify_pipe[1], notice, sizeof *notice) == sizeof *notice;
-}
-
-/* Only the main thread may wait for room: two workers that did could wait for each other. */
+/* Waits if the pipe is full, which the main thread may. */
 static void notify(struct worker *worker, const struct notice *notice) {
-    while (!try_notify(worker, notice))
+    while (write(worker->notify_pipe[1], notice, sizeof *notice) != sizeof *notice)
         poll(&(struct pollfd){worker->notify_pipe[1], POLLOUT, 0}, 1, -1);
 }
 
@@ -61,56 +57,16 @@ void threads_hand_over(const struct arrival *arrival) {
     next = (next + 1) % worker_count;
 }
 
-static struct worker *worker_with_longest_stall(void) {
-    struct worker *found = NULL;
-    uint64_t earliest = UINT64_MAX;
-    for (unsigned i = 0; i < worker_count; i++) {
-        uint64_t stalled = workers[i]->ledger.first_stalled_ms;
-        if (stalled < earliest) {
-            earliest = stalled;
-            found = workers[i];
-        }
-    }
-    return found;
-}
-
-static void ask_to_shed(struct worker *worker) {
-    if (!atomic_exchange(&worker->asked_to_shed, true) &&
-        !try_notify(worker, &(struct notice){.kind = NOTICE_SHED}))
-        worker->asked_to_shed = false;
-}
-
-/* A worker can close only its own connections, so the task passes to whichever has the next to go.
- * If that one falls far behind, as when it has no core, we wait a little rather than take more. */
-static void shed(struct worker *self) {
-    for (int naps = 0; budget_is_spent();) {
-        struct worker *owner = worker_with_longest_stall();
-        if (owner == self) {
-            conn_shed_one(self);
-            continue;
-        }
-        if (owner)
-            ask_to_shed(owner);
-        if (!budget_is_overdrawn() || naps++ == SHED_NAPS)
-            return;
-        usleep(SHED_NAP_US);
-    }
-}
-
 static void on_notices(int fd, short what, void *context) {
     (void)what;
     struct worker *worker = context;
     struct notice notices[NOTICES_PER_READ];
     ssize_t size = read(fd, notices, sizeof notices);
     for (ssize_t i = 0; i < size / (ssize_t)sizeof *notices; i++) {
-        if (notices[i].kind == NOTICE_ARRIVAL) {
+        if (notices[i].kind == NOTICE_ARRIVAL)
             conn_open(worker, &notices[i].arrival);
-        } else if (notices[i].kind == NOTICE_SHED) {
-            worker->asked_to_shed = false;
-            shed(worker);
-        } else {
+        else
             event_base_loopbreak(worker->base);
-        }
     }
 }
 
@@ -118,6 +74,7 @@ static void on_notices(int fd, short what, void *context) {
 
 static void *run_worker(void *context) {
     struct worker *worker = context;
+    worker->wakeups.owner = pthread_self();
     CHECK(event_base_dispatch(worker->base) == 0);
     conn_close_all(worker);
     return NULL;
@@ -126,17 +83,12 @@ static void *run_worker(void *context) {
 static bool prepare_worker(struct worker *worker, unsigned number) {
     worker->ctx = cache_context(number);
     worker->stats = cache_stats(worker->ctx);
-    worker->on_budget_spent = shed;
     worker->notify_pipe[0] = worker->notify_pipe[1] = -1;
-    ledger_init(&worker->ledger);
-    pthread_mutex_init(&worker->conns_lock, NULL);
     worker->base = event_base_new();
     if (worker->base && pipe2(worker->notify_pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         worker->notify_event = event_new(worker->base, worker->notify_pipe[0], EV_READ | EV_PERSIST,
                                          on_notices, worker);
-    if (worker->notify_event)
-        worker->parking.event = event_new(worker->base, -1, 0, conn_run_parked, worker);
-    if (!worker->parking.event || event_add(worker->notify_event, NULL) != 0)
+    if (!worker->notify_event || event_add(worker->notify_event, NULL) != 0 || !conns_init(worker))
         return log_failure("cannot set up a worker: %m");
     return udp_start(worker);
 }
@@ -145,15 +97,13 @@ static void free_worker(struct worker *worker) {
     udp_stop(worker);
     if (worker->notify_event)
         event_free(worker->notify_event);
-    if (worker->parking.event)
-        event_free(worker->parking.event);
+    conns_free(worker);
     if (worker->base)
         event_base_free(worker->base);
     if (worker->notify_pipe[0] >= 0) {
         close(worker->notify_pipe[0]);
         close(worker->notify_pipe[1]);
     }
-    buf_free(&worker->reply.bytes);
     free(worker);
 }
 
@@ -170,8 +120,19 @@ static int64_t now_ns(void) {
     return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
+/* Returns false if the thread is to stop. */
+static bool rest_until(int64_t deadline_ns) {
+    struct timespec deadline = {deadline_ns / NS_PER_SECOND, deadline_ns % NS_PER_SECOND};
+    pthread_mutex_lock(&upkeep.lock);
+    if (!upkeep.stopping)
+        pthread_cond_timedwait(&upkeep.stop, &upkeep.lock, &deadline);
+    bool stopping = upkeep.stopping;
+    pthread_mutex_unlock(&upkeep.lock);
+    return !stopping;
+}
+
 static void *run_upkeep(void *ctx) {
-    struct timespec wake;
+    int64_t wake_ns;
     do {
         int64_t began = now_ns();
         bool more;
@@ -184,9 +145,8 @@ static void *run_upkeep(void *ctx) {
         int64_t ended = now_ns();
         int64_t rest =
             more ? MIN((ended - began) * UPKEEP_REST_FACTOR, UPKEEP_IDLE_NS) : UPKEEP_IDLE_NS;
-        int64_t wake_ns = ended + rest;
-        wake = (struct timespec){wake_ns / NS_PER_SECOND, wake_ns % NS_PER_SECOND};
-    } while (sem_clockwait(&upkeep.stop, CLOCK_MONOTONIC, &wake) != 0);
+        wake_ns = ended + rest;
+    } while (rest_until(wake_ns));
     return NULL;
 }
 
@@ -220,14 +180,20 @@ bool threads_start(void) {
         if (!worker->running)
             return false;
     }
-    sem_init(&upkeep.stop, 0, 0);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&upkeep.stop, &monotonic);
     upkeep.running = start_thread(&upkeep.thread, run_upkeep, cache_context(wanted), "mc-upkeep");
     return upkeep.running;
 }
 
 void threads_stop(void) {
     if (upkeep.running) {
-        sem_post(&upkeep.stop);
+        pthread_mutex_lock(&upkeep.lock);
+        upkeep.stopping = true;
+        pthread_cond_signal(&upkeep.stop);
+        pthread_mutex_unlock(&upkeep.lock);
         pthread_join(upkeep.thread, NULL);
     }
     for (unsigned i = 0; i < worker_count; i++) {

@@ -1,23 +1,12 @@
 /* worker.h: what one worker thread owns. Its connections share its input buffer and its reply, and
- * keep only what is left over at the end of their turn, so an idle one holds no buffer at all. */
+ * keep only what is left over at the end of their turn. */
 #pragma once
 
 #include <event2/event.h>
 #include <pthread.h>
 
-#include "net/budget.h"
-#include "net/inbox.h"
-
-#define PARKED_MAX 16
-#define PARKED_BYTES_MAX (2 * KB)
-
-/* Connections that have read a short request, and wait for the other ready ones to read theirs. */
-struct parking {
-    struct event *event; /* made active to run them, behind all that are active already */
-    size_t count;
-    struct conn *conns[PARKED_MAX];
-    char inputs[PARKED_MAX][PARKED_BYTES_MAX];
-};
+#include "net/parking.h"
+#include "net/wakeups.h"
 
 struct worker {
     pthread_t thread;
@@ -29,15 +18,11 @@ struct worker {
     struct event *notify_event;
     struct udp *udp;
 
-    /* Called after a connection's turn when the buffer budget is spent. */
-    void (*on_budget_spent)(struct worker *worker);
-    _Atomic bool asked_to_shed;
-    struct ledger ledger;
+    /* The lock guards the list alone, which `stats conns` reads from other threads. */
+    pthread_mutex_t conns_lock;
+    struct list conns;
 
-    pthread_mutex_t
-        conns_lock; /* guards the list alone, which `stats conns` reads from elsewhere */
-    LIST_HEAD(, conn) conns;
-
+    struct wakeups wakeups;
     struct parking parking;
     struct reply reply;
     char input[INBOX_LENT_BYTES];

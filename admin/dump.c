@@ -84,17 +84,17 @@ static bool list_item(void *context, const struct cache_item *item) {
     return false;
 }
 
-static enum job_state step_dump(struct job *job, struct session *session) {
+static enum wait_reason step_dump(struct job *job, struct session *session) {
     struct dump *dump = (struct dump *)job;
     dump->out = &session->reply->bytes;
     dump->now = (uint64_t)(clock_wall_us() / 1000000);
-    for (int i = 0; i < WALKS_PER_STEP && !reply_is_full(session->reply); i++) {
+    for (int i = 0; i < WALKS_PER_STEP && !session_reply_is_full(session); i++) {
         if (dump->left == 0 || !cache_walk(session->ctx, &dump->cursor, list_item, dump)) {
             session_put(session, str_of(dump->format->closing));
-            return JOB_DONE;
+            return WAIT_NONE;
         }
     }
-    return JOB_BUSY;
+    return WAIT_TURN;
 }
 
 static void end_dump(struct job *job, struct session *session) {
@@ -121,7 +121,7 @@ static bool may_hold_items(uint64_t groups) {
 void dump_start(struct session *session, const struct request *request, enum dump_format format,
                 uint64_t groups, uint64_t limit) {
     struct dump *dump =
-        job_start(session, request, sizeof *dump, (struct job){step_dump, end_dump});
+        job_start(session, request, sizeof *dump, (struct job){.step = step_dump, .end = end_dump});
     if (!dump)
         return;
     running++;

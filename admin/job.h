@@ -21,13 +21,14 @@ static inline bool refused_in_pipeline(struct session *session, const char *comm
  * it answers the request and returns NULL. */
 static inline void *job_start(struct session *session, const struct request *request, size_t size,
                               struct job job) {
-    struct job *started = session->datagram ? NULL : calloc(1, size);
+    bool can_wait = session->client.waker != NULL;
+    struct job *started = can_wait ? calloc(1, size) : NULL;
     if (started)
         *started = job;
     else
         answer(session, request,
-               session->datagram ? "CLIENT_ERROR this command is not available over UDP"
-                                 : "SERVER_ERROR out of memory");
+               can_wait ? "SERVER_ERROR out of memory"
+                        : "CLIENT_ERROR this command is not available over UDP");
     session->job = started;
     return started;
 }

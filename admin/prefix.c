@@ -1,18 +1,19 @@
 #include "admin/prefix.h"
 
 #include <pthread.h>
-#include <sys/queue.h>
 
 #include "admin/job.h"
 #include "admin/watch.h"
+#include "base/list.h"
 
-/* No flush starts while this many orphans wait, so at most one more for each connection can join
+/* An orphan is a flush whose client has gone; the upkeep thread finishes it. No flush starts while
+ * this many wait, so at most one more for each connection can join
  * them. */
 #define ORPHANS_MAX 64
 
-struct sweep {
+struct prefix_flush {
     struct job job;
-    STAILQ_ENTRY(sweep) link; /* among the orphans */
+    struct list_link link; /* among the orphans */
     struct cache_cursor cursor;
     struct str prefix;
     uint64_t deleted;
@@ -20,47 +21,53 @@ struct sweep {
     char bytes[];
 };
 
-/* The lock guards the list, not the sweeps in it. */
+/* The lock guards the list, not the flushes in it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static STAILQ_HEAD(, sweep) orphans = STAILQ_HEAD_INITIALIZER(orphans);
+static struct list orphans;
 static _Atomic unsigned orphan_count;
 
 static bool is_doomed(void *context, const struct cache_item *item) {
-    struct sweep *sweep = context;
-    bool doomed = str_starts_with(item->key, sweep->prefix);
-    sweep->deleted += doomed;
+    struct prefix_flush *flush = context;
+    bool doomed = str_starts_with(item->key, flush->prefix);
+    flush->deleted += doomed;
     return doomed;
 }
 
-static void sweep_on(struct sweep *sweep, struct cache_ctx *ctx, int walks) {
-    for (int i = 0; i < walks && !sweep->finished; i++)
-        sweep->finished = !cache_walk(ctx, &sweep->cursor, is_doomed, sweep);
-    if (sweep->finished)
-        watch_flushed_prefix(ctx, sweep->prefix);
+static void walk_on(struct prefix_flush *flush, struct cache_ctx *ctx, int walks) {
+    for (int i = 0; i < walks && !flush->finished; i++)
+        flush->finished = !cache_walk(ctx, &flush->cursor, is_doomed, flush);
+    if (flush->finished)
+        watch_flushed_prefix(ctx, flush->prefix);
 }
 
-static enum job_state step_sweep(struct job *job, struct session *session) {
-    struct sweep *sweep = (struct sweep *)job;
-    sweep_on(sweep, session->ctx, WALKS_PER_STEP);
-    if (!sweep->finished)
-        return JOB_BUSY;
-    if (!sweep->quiet) {
+static bool work_on_flush(struct job *job, struct session *session) {
+    struct prefix_flush *flush = (struct prefix_flush *)job;
+    if (!flush->finished)
+        walk_on(flush, session->ctx, WALKS_PER_STEP);
+    return !flush->finished;
+}
+
+static enum wait_reason step_flush(struct job *job, struct session *session) {
+    const struct prefix_flush *flush = (struct prefix_flush *)job;
+    if (work_on_flush(job, session))
+        return WAIT_TURN;
+    if (!flush->quiet) {
         session_put(session, STR("DELETED "));
-        buf_put_u64(&session->reply->bytes, sweep->deleted);
+        buf_put_u64(&session->reply->bytes, flush->deleted);
         session_put(session, STR("\r\n"));
     }
-    return JOB_DONE;
+    return WAIT_NONE;
 }
 
-static void end_sweep(struct job *job, struct session *session) {
+static void end_flush(struct job *job, struct session *session) {
     (void)session;
-    struct sweep *sweep = (struct sweep *)job;
-    if (sweep->finished) {
-        free(sweep);
+    struct prefix_flush *flush = (struct prefix_flush *)job;
+    if (flush->finished) {
+        free(flush);
         return;
     }
     pthread_mutex_lock(&lock);
-    STAILQ_INSERT_TAIL(&orphans, sweep, link);
+    list_append(&orphans, &flush->link);
     orphan_count++;
     pthread_mutex_unlock(&lock);
 }
@@ -69,16 +76,16 @@ bool flush_prefix_upkeep(struct cache_ctx *ctx) {
     if (orphan_count == 0)
         return false;
     pthread_mutex_lock(&lock);
-    struct sweep *sweep = STAILQ_FIRST(&orphans);
+    struct prefix_flush *flush = LIST_MEMBER(orphans.first, struct prefix_flush, link);
     pthread_mutex_unlock(&lock);
-    cache_begin(ctx, -1);
-    sweep_on(sweep, ctx, 1);
-    if (sweep->finished) {
+    cache_begin(ctx, NULL);
+    walk_on(flush, ctx, 1);
+    if (flush->finished) {
         pthread_mutex_lock(&lock);
-        STAILQ_REMOVE_HEAD(&orphans, link);
+        list_remove(&orphans, &flush->link);
         orphan_count--;
         pthread_mutex_unlock(&lock);
-        free(sweep);
+        free(flush);
     }
     return true;
 }
@@ -88,13 +95,13 @@ void flush_prefix_finish(struct cache_ctx *ctx) {
         continue;
 }
 
-static void start_sweep(struct session *session, const struct request *request, struct str prefix) {
-    struct sweep *sweep = job_start(session, request, sizeof *sweep + prefix.len,
-                                    (struct job){step_sweep, end_sweep});
-    if (!sweep)
+static void start_flush(struct session *session, const struct request *request, struct str prefix) {
+    struct prefix_flush *flush = job_start(session, request, sizeof *flush + prefix.len,
+                                           (struct job){step_flush, end_flush, work_on_flush});
+    if (!flush)
         return;
-    sweep->prefix = (struct str){memcpy(sweep->bytes, prefix.at, prefix.len), prefix.len};
-    sweep->quiet = request->quiet;
+    flush->prefix = (struct str){memcpy(flush->bytes, prefix.at, prefix.len), prefix.len};
+    flush->quiet = request->quiet;
     stat_inc(cache_stats(session->ctx), cmd_flush_prefix);
 }
 
@@ -106,5 +113,5 @@ void flush_prefix_command(struct session *session, struct request *request) {
     else if (orphan_count >= ORPHANS_MAX) /* said under noreply too, as the keys stay */
         session_put(session, STR("SERVER_ERROR too many unfinished flushes\r\n"));
     else
-        start_sweep(session, request, request->args[0]);
+        start_flush(session, request, request->args[0]);
 }

@@ -4,11 +4,12 @@
 
 #include <inttypes.h>
 #include <pthread.h>
-#include <sys/queue.h>
+#include <stdio.h>
 
 #include "admin/job.h"
 #include "base/clock.h"
 #include "base/encode.h"
+#include "base/list.h"
 
 /* Each costs memory for its backlog, and a copy of every line. */
 #define WATCHERS_MAX 32
@@ -44,45 +45,35 @@ struct watcher {
     size_t sent;      /* bytes of them */
 
     /* Under the lock. */
-    LIST_ENTRY(watcher) link;
+    struct list_link link;
+    struct waker *sleeper; /* its client's, while that waits for a line */
     unsigned kinds;
     struct buf queue;
     size_t backlog;   /* bytes of events in `queue` and `taken` */
     uint64_t skipped; /* lines lost since the last in the queue */
 };
 
-/* Taken under an item's lock. It guards what follows; `watched` may be read without it. */
+/* It guards what follows, and is held only to copy a finished line; `watched` may be read without
+ * it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, watcher) watchers;
+static struct list watchers;
 static unsigned watcher_count;
 static size_t total_backlog;
 static _Atomic unsigned watched;
-static struct buf line;
 static uint64_t line_count;
 
 /* Lines */
 
-/* Takes the lock, which publish() releases. */
-static void begin_line(const char *type) {
-    pthread_mutex_lock(&lock);
-    int64_t now = clock_wall_us();
-    line.len = 0;
-    line.failed = false;
-    buf_printf(&line, "ts=%" PRId64 ".%06" PRId64 " gid=%" PRIu64 " type=%s", now / 1000000,
-               now % 1000000, ++line_count, type);
-}
-
-static void begin_line_about(const char *type, struct str key) {
-    begin_line(type);
-    buf_put(&line, STR(" key="));
-    percent_encode(&line, key);
+static void begin_line_about(struct buf *line, const char *type, struct str key) {
+    buf_printf(line, "%s key=", type);
+    percent_encode(line, key);
 }
 
 /* After one loss it takes no more, so that the notice of the loss stands where the gap is. */
-static bool has_room(struct watcher *watcher) {
-    bool fits = watcher->queue.len + line.len <= (size_t)settings.watcher_logbuf_size ||
-                (watcher->kinds & EVENT_CHANGE && total_backlog + line.len <= SHARED_BACKLOG);
-    return fits && watcher->skipped == 0 && !line.failed && buf_reserve(&watcher->queue, line.len);
+static bool has_room(struct watcher *watcher, size_t length) {
+    bool fits = watcher->queue.len + length <= (size_t)settings.watcher_logbuf_size ||
+                (watcher->kinds & EVENT_CHANGE && total_backlog + length <= SHARED_BACKLOG);
+    return fits && watcher->skipped == 0 && buf_reserve(&watcher->queue, length);
 }
 
 static void set_backlog(struct watcher *watcher, size_t bytes) {
@@ -90,36 +81,50 @@ static void set_backlog(struct watcher *watcher, size_t bytes) {
     watcher->backlog = bytes;
 }
 
-static void publish(struct cache_ctx *ctx, unsigned kind) {
-    struct watcher *watcher;
-    buf_put(&line, STR("\n"));
-    LIST_FOREACH (watcher, &watchers, link) {
+/* Queues a line, which begins with its type, for each watcher of that kind. Frees the line. */
+static void publish(struct cache_ctx *ctx, unsigned kind, struct buf *line) {
+    char start[64 + U64_DIGITS];
+    int64_t now = clock_wall_us();
+    char *gid = start + snprintf(start, 64, "ts=%" PRId64 ".%06" PRId64 " gid=", now / 1000000,
+                                 now % 1000000);
+    buf_put(line, STR("\n"));
+
+    pthread_mutex_lock(&lock);
+    struct str head = {start,
+                       (size_t)(str_copy(format_u64(gid, ++line_count), STR(" type=")) - start)};
+    LIST_EACH (struct watcher, watcher, &watchers, link) {
         if (!(watcher->kinds & kind))
             continue;
-        if (has_room(watcher)) {
-            buf_put(&watcher->queue, buf_str(&line));
-            set_backlog(watcher, watcher->backlog + line.len);
+        if (!line->failed && has_room(watcher, head.len + line->len)) {
+            buf_put(&watcher->queue, head);
+            buf_put(&watcher->queue, buf_str(line));
+            set_backlog(watcher, watcher->backlog + head.len + line->len);
             stat_inc(cache_stats(ctx), log_watcher_sent);
         } else {
             watcher->skipped++;
             stat_inc(cache_stats(ctx), log_watcher_skipped);
         }
+        if (watcher->sleeper)
+            wake(watcher->sleeper);
+        watcher->sleeper = NULL;
     }
     pthread_mutex_unlock(&lock);
+    buf_free(line);
 }
 
-static void describe_lookup(const struct cache_event *event) {
+static void describe_lookup(struct buf *line, const struct cache_event *event) {
     static const char *const outcomes[] = {[LOOKUP_FOUND] = "found",
                                            [LOOKUP_ABSENT] = "not_found",
                                            [LOOKUP_EXPIRED] = "expired",
                                            [LOOKUP_FLUSHED] = "flushed"};
     const struct cache_item *item = event->item;
-    begin_line_about("item_get", event->key);
-    buf_printf(&line, " status=%s clsid=%u cfd=%d size=%" PRIu32, outcomes[event->lookup],
+    begin_line_about(line, "item_get", event->key);
+    buf_printf(line, " status=%s clsid=%u cfd=%d size=%" PRIu32, outcomes[event->lookup],
                item ? item->group : 0, event->client, item ? item->length : 0);
 }
 
-static void describe_store(const struct cache_ctx *ctx, const struct cache_event *event) {
+static void describe_store(struct buf *line, const struct cache_ctx *ctx,
+                           const struct cache_event *event) {
     static const char *const outcomes[] = {[CACHE_OK] = "stored",
                                            [CACHE_NOT_FOUND] = "not_found",
                                            [CACHE_NOT_STORED] = "not_stored",
@@ -134,46 +139,50 @@ static void describe_store(const struct cache_ctx *ctx, const struct cache_event
     const struct store_req *store = event->store;
     const struct cache_item *item = event->status == CACHE_OK ? event->item : NULL;
     bool swaps = store->compare && !store_extends(store);
-    begin_line_about("item_store", event->key);
-    buf_printf(&line, " status=%s cmd=%s ttl=%" PRId64 " clsid=%u cfd=%d size=%zu",
+    begin_line_about(line, "item_store", event->key);
+    buf_printf(line, " status=%s cmd=%s ttl=%" PRId64 " clsid=%u cfd=%d size=%zu",
                outcomes[event->status], swaps ? "cas" : commands[store->mode],
                item ? MAX(cache_ttl(ctx, item->expires), 0) : 0, event->group, event->client,
                store->value.len);
 }
 
-static void describe_eviction(const struct cache_ctx *ctx, const struct cache_item *item) {
-    begin_line_about("eviction", item->key);
-    buf_printf(&line, " fetch=%s ttl=%" PRId64 " la=%" PRIu32 " clsid=%u size=%" PRIu32,
+static void describe_eviction(struct buf *line, const struct cache_ctx *ctx,
+                              const struct cache_item *item) {
+    begin_line_about(line, "eviction", item->key);
+    buf_printf(line, " fetch=%s ttl=%" PRId64 " la=%" PRIu32 " clsid=%u size=%" PRIu32,
                item->fetched ? "yes" : "no", cache_ttl(ctx, item->expires), item->idle, item->group,
                item->length);
 }
 
 static void on_event(struct cache_ctx *ctx, const struct cache_event *event) {
+    struct buf line = {0};
     switch (event->kind) {
     case EVENT_LOOKUP:
-        describe_lookup(event);
+        describe_lookup(&line, event);
         break;
     case EVENT_STORE:
-        describe_store(ctx, event);
+        describe_store(&line, ctx, event);
         break;
     case EVENT_EVICT:
-        describe_eviction(ctx, event->item);
+        describe_eviction(&line, ctx, event->item);
         break;
     case EVENT_DELETE:
         if (event->status == CACHE_NOT_FOUND || event->status == CACHE_EXISTS || !event->item)
             return;
-        begin_line_about("deleted", event->key);
-        buf_printf(&line, " cmd=%s clsid=%u size=%" PRIu32, event->delete->meta ? "md" : "delete",
-                   event->item->group, event->item->length);
+        begin_line_about(&line, "deleted", event->key);
+        buf_printf(&line, " cmd=%s clsid=%u size=%" PRIu32,
+                   event->delete->command ? event->delete->command : "delete", event->item->group,
+                   event->item->length);
         break;
     case EVENT_FLUSH:
-        begin_line("flushed");
-        buf_printf(&line, " delay=%" PRId64, event->delay);
+        buf_printf(&line, "flushed delay=%" PRId64, event->delay);
         break;
     default:
-        begin_line_about("changed", event->key);
+        begin_line_about(&line, "changed", event->key);
+        if (event->delete)
+            buf_put(&line, STR(" cmd=delete"));
     }
-    publish(ctx, event->kind);
+    publish(ctx, event->kind, &line);
 }
 
 bool watch_wants_connections(void) {
@@ -182,21 +191,22 @@ bool watch_wants_connections(void) {
 
 void watch_connection(struct cache_ctx *ctx, int client, const char *transport, const char *host,
                       unsigned port, const char *close_reason) {
-    begin_line(close_reason ? "conn_close" : "conn_new");
-    buf_printf(&line, " rip=%s rport=%u transport=%s", host, port, transport);
+    struct buf line = {0};
+    buf_printf(&line, "%s rip=%s rport=%u transport=%s", close_reason ? "conn_close" : "conn_new",
+               host, port, transport);
     if (close_reason)
         buf_printf(&line, " reason=%s", close_reason);
     buf_printf(&line, " cfd=%d", client);
-    publish(ctx, EVENT_CONNECTION);
+    publish(ctx, EVENT_CONNECTION, &line);
 }
 
 void watch_flushed_prefix(struct cache_ctx *ctx, struct str prefix) {
     if (!(watched & EVENT_FLUSH))
         return;
-    begin_line("flushed_prefix");
-    buf_put(&line, STR(" prefix="));
+    struct buf line = {0};
+    buf_put(&line, STR("flushed_prefix prefix="));
     percent_encode(&line, prefix);
-    publish(ctx, EVENT_FLUSH);
+    publish(ctx, EVENT_FLUSH, &line);
 }
 
 /* Watchers */
@@ -204,14 +214,14 @@ void watch_flushed_prefix(struct cache_ctx *ctx, struct str prefix) {
 /* Under the lock. */
 static void observe_what_is_watched(void) {
     unsigned kinds = 0;
-    const struct watcher *watcher;
-    LIST_FOREACH (watcher, &watchers, link)
+    LIST_EACH (struct watcher, watcher, &watchers, link)
         kinds |= watcher->kinds;
     watched = kinds;
     cache_observe(on_event, kinds & ~EVENT_CONNECTION);
 }
 
-static void take_queue(struct watcher *watcher) {
+/* If there is nothing to take, the next line will call `waker`. */
+static void take_queue(struct watcher *watcher, struct waker *waker) {
     buf_free(&watcher->taken);
     watcher->sent = 0;
     pthread_mutex_lock(&lock);
@@ -219,31 +229,29 @@ static void take_queue(struct watcher *watcher) {
     watcher->taken = watcher->queue;
     watcher->queue = (struct buf){0};
     watcher->skipped = 0;
+    watcher->sleeper = watcher->taken.len == 0 && skipped == 0 ? waker : NULL;
     set_backlog(watcher, watcher->taken.len);
     pthread_mutex_unlock(&lock);
     if (skipped > 0)
         buf_printf(&watcher->taken, "skipped=%" PRIu64 "\n", skipped);
 }
 
-static enum job_state step_watcher(struct job *job, struct session *session) {
+static enum wait_reason step_watcher(struct job *job, struct session *session) {
     struct watcher *watcher = (struct watcher *)job;
     if (watcher->sent == watcher->taken.len)
-        take_queue(watcher);
+        take_queue(watcher, session->client.waker);
     struct str lines = str_skip(buf_str(&watcher->taken), watcher->sent);
-    lines.len = MIN(lines.len, REPLY_BYTES_MAX);
+    lines.len = MIN(lines.len, session->reply_limit);
     session_put(session, lines);
     session->reply->bytes.failed |= watcher->taken.failed;
     watcher->sent += lines.len;
-    /* A trickle is left to gather; a stream that might fill the queue meanwhile is not. */
-    return watcher->taken.len > MIN((size_t)settings.watcher_logbuf_size / 16, REPLY_BYTES_MAX)
-               ? JOB_BUSY
-               : JOB_IDLE;
+    return lines.len > 0 ? WAIT_TURN : WAIT_EVENTS;
 }
 
 static void end_watcher(struct job *job, struct session *session) {
     struct watcher *watcher = (struct watcher *)job;
     pthread_mutex_lock(&lock);
-    LIST_REMOVE(watcher, link);
+    list_remove(&watchers, &watcher->link);
     watcher_count--;
     set_backlog(watcher, 0);
     observe_what_is_watched();
@@ -255,12 +263,12 @@ static void end_watcher(struct job *job, struct session *session) {
 }
 
 static void add_watcher(struct session *session, const struct request *request, unsigned kinds) {
-    struct watcher *watcher =
-        job_start(session, request, sizeof *watcher, (struct job){step_watcher, end_watcher});
+    struct watcher *watcher = job_start(session, request, sizeof *watcher,
+                                        (struct job){.step = step_watcher, .end = end_watcher});
     if (!watcher)
         return;
     watcher->kinds = kinds;
-    LIST_INSERT_HEAD(&watchers, watcher, link);
+    list_append(&watchers, &watcher->link);
     watcher_count++;
     observe_what_is_watched();
     stat_inc(cache_stats(session->ctx), log_watchers);

@@ -23,6 +23,10 @@ ALWAYS_INLINE void lock_take(struct lock *lock) {
         lock_wait(lock);
 }
 
+ALWAYS_INLINE bool lock_is_held(const struct lock *lock) {
+    return load_relaxed(&lock->held);
+}
+
 ALWAYS_INLINE void lock_release(struct lock *lock) {
     atomic_store_explicit(&lock->held, false, memory_order_release);
 }

@@ -1,10 +1,18 @@
-/* log.h: lines on standard error, from any thread. */
+/* log.h: lines on standard error, from any thread.
+ *
+ * Writing may block, as when nobody reads the pipe. So while the daemon serves, lines are queued
+ * and a thread of its own writes them. If a megabyte gathers, further lines are counted and
+ * dropped. */
 #pragma once
 
 #include "base/buf.h"
 
 /* What each -v adds. */
 enum log_level { LOG_ERRORS = 1, LOG_COMMANDS = 2 };
+
+/* Before and after these, lines are written at once. Stopping waits only briefly for the rest. */
+bool log_start_writer(void);
+void log_stop_writer(void);
 
 void log_line(const char *format, ...) PRINTF_LIKE(1);
 

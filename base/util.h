@@ -12,6 +12,8 @@
 #define CACHE_LINE 64
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+/* The struct of that type which has `pointer` as its `field`. */
+#define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 #define CLAMP(value, low, high) MIN(MAX(value, low), high)
 
 /* For the few functions on the path of every request that the compiler would leave out of line. */

@@ -131,7 +131,9 @@ class Server:
     def resident_mb(self, peak: bool = False) -> float:
         self.check_running()
         status = (self.proc / "status").read_text()
-        return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
+        total, libraries = (int(status.partition(field)[2].split()[0])
+                            for field in ("VmHWM:" if peak else "VmRSS:", "RssFile:"))
+        return (total - libraries) / 1024
 
     def cpu_seconds(self) -> float:
         threads = self.proc.glob("task/*/schedstat")

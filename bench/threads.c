@@ -36,13 +36,6 @@ struct runner {
     double rate;
 } __attribute__((aligned(CACHE_LINE)));
 
-static void check_value(void *id, const struct cache_hit *hit) {
-    char value[VALUE_BYTES];
-    CHECK(hit->item.length == sizeof value);
-    cache_value_copy(&hit->item, value);
-    CHECK(str_eq((struct str){value, sizeof value}, value_of(*(uint32_t *)id, sizeof value)));
-}
-
 /* As the protocols do: hash all keys, prefetch them, then run the requests in order. */
 static void run_batch(struct runner *runner, uint32_t ids[CACHE_BATCH], bool writes) {
     const size_t length = STR(KEY_STEM).len + KEY_DIGITS;
@@ -62,8 +55,10 @@ static void run_batch(struct runner *runner, uint32_t ids[CACHE_BATCH], bool wri
             struct store_req req = {.key = &keys[i], .value = value_of(ids[i], VALUE_BYTES)};
             CHECK(cache_store(runner->ctx, &req, &(struct cache_result){0}) == CACHE_OK);
         } else {
-            struct get_req req = {.key = &keys[i], .on_hit = check_value, .context = &ids[i]};
-            CHECK(cache_get(runner->ctx, &req) == CACHE_OK);
+            struct get_req req = {.key = &keys[i], .with_value = true};
+            struct cache_hit hit;
+            CHECK(cache_get(runner->ctx, &req, &hit) == CACHE_OK);
+            CHECK(str_eq(hit.value.segment, value_of(ids[i], VALUE_BYTES)));
         }
     }
 }
@@ -99,7 +94,7 @@ static void *run(void *context) {
     uint32_t ids[CACHE_BATCH];
     uint64_t operations = 0;
     uint64_t start = clock_ms();
-    for (; cache_begin(runner->ctx, 0) < start + RUN_MS; operations += CACHE_BATCH) {
+    for (; cache_begin(runner->ctx, NULL) < start + RUN_MS; operations += CACHE_BATCH) {
         for (size_t i = 0; i < CACHE_BATCH; i++)
             ids[i] = random_below(&runner->random, runner->scenario->key_range);
         run_batch(runner, ids, runner->scenario->writes);

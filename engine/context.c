@@ -9,3 +9,8 @@ struct cache_ctx *cache_context(unsigned thread) {
 struct stats *cache_stats(struct cache_ctx *ctx) {
     return &ctx->stats;
 }
+
+void cache_client_end(struct cache_ctx *ctx, struct cache_client *client) {
+    if (ctx->client == client)
+        ctx->client = &ctx->no_client;
+}

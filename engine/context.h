@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "assoc.h"
+#include "base/buf.h"
 #include "cache.h"
 #include "engine/policy.h"
 
@@ -30,7 +31,7 @@ struct cache_ctx {
     uint64_t now_ms;
     uint64_t now; /* in ticks */
     uint32_t now_seconds;
-    int client;
+    struct cache_client *client; /* whom the operations are for; never NULL */
     /* This thread's serials are congruent to its number, modulo serial_step. */
     uint64_t next_serial, serial_step;
     uint32_t until_sample; /* operations */
@@ -42,6 +43,11 @@ struct cache_ctx {
     _Atomic uint64_t last_evictions[STAT_GROUPS];
     struct policy_tally tally;
     struct chunk_cache chunks;
+    struct cache_client no_client; /* stands in during the server's own work */
+    bool evicts_under_any_setting; /* even under -M */
+    struct buf noted_events;
+    int64_t mistaken_ttl; /* one that is yet to be logged, or 0 */
+    char value_buffer[CACHE_PIN_MIN];
 } __attribute__((aligned(CACHE_LINE)));
 
 /* All contexts, fixed by cache_open(). */

@@ -24,7 +24,6 @@ ALWAYS_INLINE void describe_item(const struct cache_ctx *ctx, const struct item 
     size_t size = item_size(item);
     *out = (struct cache_item){
         .key = item_key(item),
-        .start = item_value(item).run,
         .cas = meta_cas(&meta),
         .expires = meta.expires,
         .flags = meta.flags,
@@ -36,6 +35,5 @@ ALWAYS_INLINE void describe_item(const struct cache_ctx *ctx, const struct item 
         .stale = meta.marks & MARK_STALE,
         .token_sent = meta.marks & MARK_TOKEN_SENT,
         .binary_key = meta.marks & MARK_BINARY_KEY,
-        .stored = item,
     };
 }

@@ -10,11 +10,12 @@ ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, boo
     group_add(&ctx->stats, item_group(size), bytes, in ? size : -size);
     enum cache_event_kind kind = in ? EVENT_LINK : EVENT_UNLINK;
     if (events_wanted(kind))
-        events_send_about(ctx, item, (struct cache_event){.kind = kind});
+        events_note(ctx, item, (struct cache_event){.kind = kind});
     return size;
 }
 
 static void unlink_item(struct entry *entry, bool leave_ghost) {
+    CHECK(stripe_is_locked(entry->stripe));
     assoc_remove(entry->stripe, entry->key.hash, entry->slot, leave_ghost);
     account(entry->ctx, entry->item, false);
     item_discard(entry->item, &entry->ctx->chunks);
@@ -49,7 +50,7 @@ void entry_evict(struct entry *entry) {
     group_add(stats, group, evicted_nonzero, item_expires(entry->item) != NEVER);
     group_add(stats, group, evicted_unfetched, !(entry->item->marks & MARK_FETCHED));
     if (events_wanted(EVENT_EVICT))
-        events_send_about(entry->ctx, entry->item, (struct cache_event){.kind = EVENT_EVICT});
+        events_note(entry->ctx, entry->item, (struct cache_event){.kind = EVENT_EVICT});
     unlink_item(entry, true);
 }
 
@@ -104,27 +105,34 @@ static void *take_free_chunk(void *ctx, unsigned cls) {
     return slabs_alloc(&((struct cache_ctx *)ctx)->chunks, cls);
 }
 
-static bool same_bytes(struct str a, struct str b) {
-    return a.at == b.at && a.len == b.len;
+uint64_t entry_source(const struct entry *entry, const struct item_spec *spec) {
+    return spec->kept && spec->kept == entry->item ? item_serial(entry->item) : 0;
 }
 
-/* Returns a filled draft: the caller's, the last try's, or one from free chunks. A large value is
- * never allocated here, and is copied here only from another item: the stripe is locked. */
+/* Returns an unlinked item with the spec's value, or NULL with what it lacks in `shortage`. The
+ * stripe is locked, so a large value is neither allocated nor copied here. */
 static struct item *build_item(struct entry *entry, const struct item_spec *spec,
-                               struct item_shape shape) {
+                               struct item_shape shape, enum shortage *shortage) {
     if (spec->kept && spec->kept != entry->item && item_has_shape(spec->kept, shape))
         return (struct item *)spec->kept;
+    struct prepared *prepared = &entry->prepared;
     struct item *item = NULL;
-    if (entry->draft && item_has_shape(entry->draft, shape)) {
-        item = entry->draft;
-        entry->draft = NULL;
-        if (entry->draft_filled && !spec->kept && same_bytes(spec->before, entry->wanted.before))
-            return item;
-    } else if (!(shape.extras & EXTRA_CHAIN)) {
-        item = item_alloc(shape, &entry->ctx->chunks, take_free_chunk, entry->ctx);
+    if (prepared->item && item_has_shape(prepared->item, shape))
+        item = prepared->item;
+    if (shape.extras & EXTRA_CHAIN) {
+        *shortage = item ? SHORT_OF_COPY : SHORT_OF_CHUNKS;
+        if (!item || !prepared->filled || prepared->source != entry_source(entry, spec))
+            return NULL;
+        prepared->item = NULL;
+        return item;
     }
     if (item)
+        prepared->item = NULL;
+    else
+        item = item_alloc(shape, &entry->ctx->chunks, take_free_chunk, entry->ctx);
+    if (item)
         item_fill(item, spec, shape);
+    *shortage = SHORT_OF_CHUNKS;
     return item;
 }
 
@@ -162,11 +170,13 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
         if (!entry->slot.bucket)
             return fall_short(entry, SHORT_OF_SLOTS);
     }
-    struct item *item = old && item_can_become(old, shape) ? old : build_item(entry, spec, shape);
+    enum shortage shortage = SHORT_OF_NOTHING;
+    struct item *item =
+        old && item_can_become(old, shape) ? old : build_item(entry, spec, shape, &shortage);
     if (!item) {
         entry->wanted = *spec;
         entry->wanted_shape = shape;
-        return fall_short(entry, SHORT_OF_CHUNKS);
+        return fall_short(entry, shortage);
     }
     size_t old_size = old ? account(ctx, old, false) : 0;
     if (item == old)
@@ -180,6 +190,7 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
 }
 
 bool entry_write(struct entry *entry, const struct item_spec *spec) {
+    CHECK(stripe_is_locked(entry->stripe));
     struct item *old = entry->item;
     struct item_shape shape = item_shape(spec);
     if (!old || item_chain(old) || !item_has_shape(old, shape))

@@ -7,7 +7,21 @@
 #include "base/check.h"
 #include "engine/describe.h"
 
-enum shortage { SHORT_OF_NOTHING, SHORT_OF_CHUNKS, SHORT_OF_SLOTS };
+/* What an operation lacked. */
+enum shortage {
+    SHORT_OF_NOTHING,
+    SHORT_OF_CHUNKS,
+    SHORT_OF_SLOTS,
+    SHORT_OF_COPY,   /* a large value has to be copied, which is too slow to do under the lock */
+    SHORT_OF_BUFFER, /* the client has no room for the value */
+};
+
+/* An unlinked item that was made ready, with the stripe unlocked, for the next try at a write. */
+struct prepared {
+    struct item *item; /* or NULL */
+    bool filled;
+    uint64_t source; /* the serial of the key's item, if it was filled with that item's value */
+};
 
 struct entry {
     struct cache_ctx *ctx;
@@ -21,8 +35,7 @@ struct entry {
     /* For a second try at writing. */
     enum shortage shortage;
     bool gave_up;
-    bool draft_filled;
-    struct item *draft;
+    struct prepared prepared;
     struct item_spec wanted;
     struct item_shape wanted_shape;
 };
@@ -39,10 +52,13 @@ void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe,
 uint64_t entry_new_serial(struct entry *entry);
 
 /* Makes `spec` the key's item. False if there is no room. The spec's `kept` is the entry's item, or
- * else a draft with the whole value, which becomes the entry's item if it has the right shape. */
+ * else an upload with the whole value, which becomes the entry's item if it has the right shape. */
 bool entry_write(struct entry *entry, const struct item_spec *spec);
 
-/* The same for the item's fields alone, keeping its value. */
+/* The serial of the key's item if `spec` keeps its value, and otherwise 0. */
+uint64_t entry_source(const struct entry *entry, const struct item_spec *spec);
+
+/* Like entry_write(), for the item's fields alone. It keeps its value. */
 bool entry_update(struct entry *entry, const struct item_meta *meta);
 
 /* Counts a hit on the item for the eviction policy, or a miss against the key's ghost. */

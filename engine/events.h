@@ -1,4 +1,7 @@
-/* events.h: tells observers what the cache does. Costs one load when nobody is listening. */
+/* events.h: tells observers what the cache does. It costs one load when nobody is listening.
+ *
+ * Most events happen under a stripe's lock, and observers may be slow. So an event is first noted
+ * in the thread's context, with a copy of all that it refers to, and delivered after the unlock. */
 #pragma once
 
 #include "base/check.h"
@@ -10,8 +13,13 @@ ALWAYS_INLINE bool events_wanted(unsigned kinds) {
     return unlikely(load_relaxed(&events_observed) & kinds);
 }
 
-/* Fills in the client. */
-void events_send(struct cache_ctx *ctx, struct cache_event *event);
+/* Notes an event, with a description of `item`, which may be NULL. Under the item's lock. */
+void events_note(struct cache_ctx *ctx, const struct item *item, struct cache_event event);
 
-/* The same, with a description of `item`, which may be NULL. */
-void events_send_about(struct cache_ctx *ctx, const struct item *item, struct cache_event event);
+void events_deliver_noted(struct cache_ctx *ctx);
+
+/* Delivers what has been noted. Call it with no stripe locked, before returning from cache.h. */
+ALWAYS_INLINE void events_deliver(struct cache_ctx *ctx) {
+    if (unlikely(ctx->noted_events.len > 0))
+        events_deliver_noted(ctx);
+}

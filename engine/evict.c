@@ -4,10 +4,9 @@
  * the table frees an eighth of the memory: the least valuable eighth. */
 #include "engine/evict.h"
 
-#include <unistd.h>
-
 #include "engine/crawler.h"
 #include "engine/entry.h"
+#include "engine/events.h"
 #include "engine/ladder.h"
 #include "engine/rebalance.h"
 
@@ -24,10 +23,6 @@
 #define PREFETCH_AHEAD 16
 /* Small items go a few at a time, so that the next stores find room at their first try. */
 #define FREED_PER_STEP 512
-
-/* How long a store waits for other threads to finish with the memory that it needs. */
-#define PATIENCE_TRIES 2000
-#define PATIENCE_US 200
 
 static _Atomic size_t hand;
 
@@ -154,9 +149,13 @@ HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     return freed > 0;
 }
 
+static bool may_evict(const struct cache_ctx *ctx) {
+    return settings.evictions || ctx->evicts_under_any_setting;
+}
+
 bool evict_step(struct cache_ctx *ctx) {
     if (rebalance_page(ctx, false) || crawler_step(ctx, CRAWL_FOR_ROOM) ||
-        (settings.evictions && evict_lowest(ctx)))
+        (may_evict(ctx) && evict_lowest(ctx)))
         return true;
     size_t pooled = slabs_pooled_pages();
     slabs_recall_all();
@@ -170,24 +169,18 @@ static void *take_chunk_or_make_room(void *context, unsigned cls) {
     stat_add(&ctx->stats, direct_reclaims, !chunk);
     for (bool hopeful = true; !chunk && hopeful;) {
         hopeful = evict_step(ctx);
+        events_deliver(ctx);
         chunk = slabs_alloc(&ctx->chunks, cls);
     }
     return chunk;
 }
 
 struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape) {
-    for (unsigned tries = 1;; tries++) {
-        struct item *item = item_alloc(shape, &ctx->chunks, take_chunk_or_make_room, ctx);
-        if (item || !settings.evictions || tries == PATIENCE_TRIES)
-            return item;
-        /* Drafts and pins hold everything. We hold nothing now; threads differ in how long they
-         * wait, so that two which split the memory between them do not do so again. */
-        usleep((useconds_t)(PATIENCE_US * (1 + (size_t)(ctx - contexts.all) % 8)));
-    }
+    return item_alloc(shape, &ctx->chunks, take_chunk_or_make_room, ctx);
 }
 
 bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
-    if (!settings.evictions)
+    if (!may_evict(ctx))
         return false;
     struct stripe *stripe = stripe_for(hash);
     stripe_lock(stripe);

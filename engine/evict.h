@@ -10,8 +10,8 @@
  * items, live items (unless -M). False if none has. */
 bool evict_step(struct cache_ctx *ctx);
 
-/* Allocates a draft, making room as needed. NULL only under -M, or if other threads' unfinished
- * items fill the cache for a long time. */
+/* Allocates an unlinked item, making room as needed. NULL only under -M, or while pins and other
+ * threads' unlinked items fill the cache. */
 struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape);
 
 /* Frees a slot in the stripe of `hash`, for when the table cannot grow in time. False under -M. */

@@ -29,13 +29,13 @@ uint64_t expiry_from_wall_ms(int64_t wall_ms) {
     return howmany((uint64_t)(wall_ms - wall_offset_ms() + 2), TICK_MS);
 }
 
-RARELY_RUN static void note_mistaken_ttl(struct cache_ctx *ctx, int64_t exptime) {
+RARELY_RUN void expiry_log_mistake(struct cache_ctx *ctx) {
     static struct log_limit limit;
-    stat_inc(&ctx->stats, ttl_in_1970);
     if (log_allowed(&limit))
         log_line("a client gave the expiry %" PRId64 ", which is over 30 days and so is read as a "
                  "date in the 1970s: the item expired at once",
-                 exptime);
+                 ctx->mistaken_ttl);
+    ctx->mistaken_ttl = 0;
 }
 
 uint64_t expiry_from(struct cache_ctx *ctx, int64_t exptime) {
@@ -43,8 +43,10 @@ uint64_t expiry_from(struct cache_ctx *ctx, int64_t exptime) {
         return exptime == 0 ? NEVER : LONG_AGO;
     if (exptime <= CACHE_RELATIVE_MAX)
         return ctx->now + 1 + (uint64_t)exptime * TICKS_PER_SECOND;
-    if (exptime <= MISTAKEN_TTL_MAX && exptime != EXISTENCE_PROBE)
-        note_mistaken_ttl(ctx, exptime);
+    if (exptime <= MISTAKEN_TTL_MAX && exptime != EXISTENCE_PROBE) {
+        stat_inc(&ctx->stats, ttl_in_1970);
+        ctx->mistaken_ttl = exptime;
+    }
     return expiry_from_wall_ms(exptime * 1000);
 }
 

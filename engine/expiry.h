@@ -7,6 +7,9 @@
  * tick late. */
 uint64_t expiry_from(struct cache_ctx *ctx, int64_t exptime);
 
+/* Logs the `mistaken_ttl` that expiry_from() left in the context. With no stripe locked. */
+void expiry_log_mistake(struct cache_ctx *ctx);
+
 /* Between ticks and the wall clock, as the two stand now. */
 int64_t expiry_to_wall_ms(uint64_t expires);
 uint64_t expiry_from_wall_ms(int64_t wall_ms);

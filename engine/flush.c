@@ -16,7 +16,7 @@ void flush_init(void) {
 
 static void announce_flush(struct cache_ctx *ctx, int64_t delay) {
     if (events_wanted(EVENT_FLUSH))
-        events_send(ctx, &(struct cache_event){.kind = EVENT_FLUSH, .delay = delay});
+        events_note(ctx, NULL, (struct cache_event){.kind = EVENT_FLUSH, .delay = delay});
 }
 
 static void flush_now(struct cache_ctx *ctx) {
@@ -39,6 +39,7 @@ bool cache_flush(struct cache_ctx *ctx, int64_t exptime) {
         announce_flush(ctx, cache_ttl(ctx, tick));
     }
     pthread_mutex_unlock(&flush_lock);
+    events_deliver(ctx);
     return true;
 }
 
@@ -50,16 +51,17 @@ void flush_schedule(uint64_t tick) {
     pending_flush = tick;
 }
 
-uint64_t cache_begin(struct cache_ctx *ctx, int client) {
+uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client) {
     ctx->now_ms = clock_ms();
     ctx->now = ctx->now_ms / TICK_MS;
     ctx->now_seconds = (uint32_t)(ctx->now_ms / 1000);
-    ctx->client = client;
+    ctx->client = client ? client : &ctx->no_client;
     if (unlikely(has_expired(pending_flush, ctx->now))) {
         pthread_mutex_lock(&flush_lock);
         if (has_expired(pending_flush, ctx->now))
             flush_now(ctx);
         pthread_mutex_unlock(&flush_lock);
+        events_deliver(ctx);
     }
     return ctx->now_ms;
 }

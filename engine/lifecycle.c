@@ -4,19 +4,21 @@
 #include "base/settings.h"
 #include "engine/context.h"
 #include "engine/crawler.h"
+#include "engine/events.h"
 #include "engine/flush.h"
 #include "engine/page_expiry.h"
 #include "engine/resize.h"
 
 static void init_context(unsigned number) {
     struct cache_ctx *ctx = &contexts.all[number];
+    ctx->no_client = (struct cache_client){.id = -1, .room = SIZE_MAX};
     ctx->next_serial = number + 1;
     ctx->serial_step = contexts.count;
     ctx->random = hash_key((struct str){(const char *)&number, sizeof number}) | 1;
     stats_register(&ctx->stats);
     policy_add_tally(&ctx->tally);
     slabs_add_cache(&ctx->chunks);
-    cache_begin(ctx, -1);
+    cache_begin(ctx, NULL);
 }
 
 bool cache_open(unsigned threads) {
@@ -44,6 +46,8 @@ bool cache_open(unsigned threads) {
 
 void cache_close(void) {
     stats_forget_all();
+    for (unsigned i = 0; i < contexts.count; i++)
+        buf_free(&contexts.all[i].noted_events);
     page_expiry_destroy();
     assoc_destroy();
     stripes_destroy();
@@ -53,9 +57,11 @@ void cache_close(void) {
 }
 
 bool cache_upkeep(struct cache_ctx *ctx) {
-    cache_begin(ctx, -1);
+    cache_begin(ctx, NULL);
     bool crawled = settings.lru_crawler && crawler_step(ctx, CRAWL_AT_LEISURE);
-    return resize_step(ctx) || crawled;
+    bool resized = resize_step(ctx);
+    events_deliver(ctx);
+    return resized || crawled;
 }
 
 static uint32_t idle_of_last_eviction(unsigned group) {

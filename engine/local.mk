@@ -8,6 +8,8 @@ libengine_a_SOURCES += engine/page_expiry.c engine/page_expiry.h
 libengine_a_SOURCES += engine/events.c engine/events.h
 libengine_a_SOURCES += engine/policy.c engine/policy.h
 libengine_a_SOURCES += engine/prefetch.c
+libengine_a_SOURCES += engine/loans.c engine/loans.h
+libengine_a_SOURCES += engine/value.c engine/value.h
 
 # Entries, and ways to reach them.
 libengine_a_SOURCES += engine/entry.c engine/entry.h
@@ -19,11 +21,11 @@ libengine_a_SOURCES += engine/crawler.c engine/crawler.h
 libengine_a_SOURCES += engine/rebalance.c engine/rebalance.h
 libengine_a_SOURCES += engine/ladder.c engine/ladder.h
 libengine_a_SOURCES += engine/evict.c engine/evict.h
-libengine_a_SOURCES += engine/value.c engine/value.h
 libengine_a_SOURCES += engine/resize.c engine/resize.h
 
 # Operations.
 libengine_a_SOURCES += engine/operation.c engine/operation.h
+libengine_a_SOURCES += engine/upload.c
 libengine_a_SOURCES += engine/flush.c engine/flush.h
 
 # The cache as a whole.

@@ -2,7 +2,13 @@
 
 #include "engine/events.h"
 #include "engine/evict.h"
+#include "engine/loans.h"
 #include "engine/resize.h"
+#include "engine/value.h"
+
+/* Other threads finish their writes well within this time. A store waits for longer only while
+ * connections hold memory, which they will give back or be closed for. */
+#define MEMORY_PATIENCE_MS 2000
 
 void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key) {
     entry->ctx = ctx;
@@ -11,18 +17,18 @@ void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cac
     entry->stripe = stripe_for(key->hash);
     entry->shortage = SHORT_OF_NOTHING;
     entry->added = entry->gave_up = false;
-    entry->draft = NULL;
+    entry->prepared.item = NULL;
     entry_lock(entry);
-    if (events_wanted(EVENT_LOOKUP))
-        events_send_about(
+    if (events_wanted(EVENT_LOOKUP) && !operation_is_resumed(entry))
+        events_note(
             ctx, entry->item,
             (struct cache_event){.kind = EVENT_LOOKUP, .key = key->name, .lookup = entry->lookup});
 }
 
-static void drop_draft(struct entry *entry) {
-    if (unlikely(entry->draft))
-        item_free(entry->draft, &entry->ctx->chunks);
-    entry->draft = NULL;
+static void drop_prepared(struct entry *entry) {
+    if (unlikely(entry->prepared.item))
+        item_free(entry->prepared.item, &entry->ctx->chunks);
+    entry->prepared.item = NULL;
 }
 
 /* Gaps between samples are random, so that no pattern of requests can hide from them. */
@@ -33,8 +39,8 @@ RARELY_RUN static void sample(struct entry *entry) {
     ctx->random ^= ctx->random << 17;
     ctx->until_sample = (uint32_t)(ctx->random % (2 * CACHE_SAMPLE_INTERVAL - 1));
     if (events_wanted(EVENT_SAMPLE))
-        events_send_about(ctx, entry->item,
-                          (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
+        events_note(ctx, entry->item,
+                    (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
 }
 
 void operation_close(struct entry *entry) {
@@ -42,31 +48,98 @@ void operation_close(struct entry *entry) {
     if (unlikely(ctx->until_sample-- == 0))
         sample(entry);
     stripe_unlock(entry->stripe);
-    drop_draft(entry);
+    drop_prepared(entry);
     if (entry->added && ctx->until_resize-- == 0)
         resize_keep_up(ctx);
     if (ctx->tally.filled > ctx->tally.worth_reporting)
         policy_advance(&ctx->tally);
+    if (unlikely(ctx->mistaken_ttl))
+        expiry_log_mistake(ctx);
+    events_deliver(ctx);
 }
 
-OUT_OF_LINE static bool prepare_draft(struct entry *entry) {
-    drop_draft(entry);
-    entry->draft = evict_for_item(entry->ctx, entry->wanted_shape);
-    entry->draft_filled =
-        entry->draft && entry->wanted_shape.extras & EXTRA_CHAIN && !entry->wanted.kept;
-    if (entry->draft_filled)
-        item_fill(entry->draft, &entry->wanted, entry->wanted_shape);
-    return entry->draft != NULL;
+/* Each of the next functions gets what a try lacked. It is called with the stripe locked, and
+ * returns with it unlocked. */
+
+/* A large value is copied in at once, unless it comes from the key's item: pinning that item while
+ * room is made would keep it from being evicted. */
+static bool get_chunks(struct entry *entry) {
+    struct item_spec *spec = &entry->wanted;
+    bool fills = entry->wanted_shape.extras & EXTRA_CHAIN && entry_source(entry, spec) == 0;
+    stripe_unlock(entry->stripe);
+    drop_prepared(entry);
+    struct item *item = evict_for_item(entry->ctx, entry->wanted_shape);
+    entry->prepared = (struct prepared){.item = item, .filled = fills};
+    if (item && fills)
+        item_fill(item, spec, entry->wanted_shape);
+    return item != NULL;
+}
+
+static void get_copy(struct entry *entry) {
+    struct prepared *prepared = &entry->prepared;
+    struct cache_value kept = {0};
+    prepared->filled = true;
+    prepared->source = entry_source(entry, &entry->wanted);
+    if (prepared->source != 0)
+        value_read(entry->ctx, entry->item, &kept);
+    stripe_unlock(entry->stripe);
+    if (prepared->source != 0)
+        item_fill_from(prepared->item, &entry->wanted,
+                       (struct value_cursor){kept.segment, kept.next});
+    else
+        item_fill(prepared->item, &entry->wanted, entry->wanted_shape);
+    cache_unpin(entry->ctx, &kept);
+}
+
+static bool get_slot(struct entry *entry) {
+    stripe_unlock(entry->stripe);
+    return resize_relieve(entry->ctx, entry->key.hash);
+}
+
+static bool may_wait_for_memory(const struct cache_ctx *ctx) {
+    uint64_t since_ms = ctx->client->wait.since_ms;
+    return ctx->client->waker && settings.evictions &&
+           (since_ms == 0 || ctx->now_ms < since_ms + MEMORY_PATIENCE_MS || loans_are_out());
+}
+
+/* Returns what the client must wait for, if anything. */
+OUT_OF_LINE static enum wait_reason relieve_shortage(struct entry *entry) {
+    switch (entry->shortage) {
+    case SHORT_OF_CHUNKS:
+        entry->gave_up = !get_chunks(entry);
+        return entry->gave_up && may_wait_for_memory(entry->ctx) ? WAIT_MEMORY : WAIT_NONE;
+    case SHORT_OF_SLOTS:
+        entry->gave_up = !get_slot(entry);
+        return WAIT_NONE;
+    case SHORT_OF_COPY:
+        get_copy(entry);
+        return WAIT_NONE;
+    default:
+        stripe_unlock(entry->stripe);
+        return WAIT_BUFFER;
+    }
 }
 
 bool operation_retry(struct entry *entry) {
     if (likely(entry->shortage == SHORT_OF_NOTHING))
         return false;
-    stripe_unlock(entry->stripe);
-    entry->gave_up = entry->shortage == SHORT_OF_CHUNKS
-                         ? !prepare_draft(entry)
-                         : !resize_relieve(entry->ctx, entry->key.hash);
+    enum wait_reason reason = relieve_shortage(entry);
+    if (reason != WAIT_NONE) {
+        entry->ctx->client->wait.reason = reason;
+        return false;
+    }
     entry->shortage = SHORT_OF_NOTHING;
     entry_lock(entry);
     return true;
+}
+
+RARELY_RUN enum cache_status operation_suspend(struct entry *entry) {
+    struct wait *wait = &entry->ctx->client->wait;
+    if (wait->since_ms == 0) {
+        wait->since_ms = entry->ctx->now_ms;
+        stat_add(&entry->ctx->stats, memory_waits, wait->reason == WAIT_MEMORY);
+    }
+    drop_prepared(entry);
+    events_deliver(entry->ctx);
+    return CACHE_WAIT;
 }

@@ -7,7 +7,12 @@
  *     operation_open(&entry, ctx, key);
  *     do status = decide_and_write(&entry);
  *     while (operation_retry(&entry));
+ *     if (operation_must_wait(&entry))
+ *         return operation_suspend(&entry);
  *     operation_close(&entry);
+ *
+ * What the thread cannot get by itself, such as memory that other clients hold, the client has to
+ * wait for. The operation then leaves no trace, and is repeated later.
  */
 #pragma once
 
@@ -16,9 +21,21 @@
 /* Locks the key and finds its live item. */
 void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key);
 
-/* If the last write found no room, unlocks, makes some, locks the key again and returns true. When
- * none can be made, that happens once, and then the failure stands. */
+/* If the last try lacked something, unlocks, gets it, locks the key again and returns true. When it
+ * cannot be had, either the client must wait, or there is one more try and its failure stands. */
 bool operation_retry(struct entry *entry);
+
+ALWAYS_INLINE bool operation_must_wait(const struct entry *entry) {
+    return unlikely(entry->shortage != SHORT_OF_NOTHING);
+}
+
+/* Whether this is the repetition of an operation that had to wait. */
+ALWAYS_INLINE bool operation_is_resumed(const struct entry *entry) {
+    return unlikely(entry->ctx->client->wait.since_ms != 0);
+}
+
+/* Ends an operation that must wait, whose key is unlocked already. Returns CACHE_WAIT. */
+enum cache_status operation_suspend(struct entry *entry);
 
 /* Unlocks the key, and then does this thread's share of the upkeep. */
 void operation_close(struct entry *entry);

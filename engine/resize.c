@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 #include "engine/evict.h"
-#include "engine/value.h"
+#include "engine/loans.h"
 
 /* Items fill from LOAD_MIN to LOAD_MAX of the slots. Between those, the spare slots take
  * GHOST_SHARE of the memory, to hold ghosts and to keep keys at home. */
@@ -30,7 +30,7 @@ static struct {
     uint32_t next_stripe; /* the stripes before it have target_rows */
     uint64_t grown_at, shrink_again_at;
     double shrunk_for; /* the number of items at the last shrink */
-    size_t grace;      /* bytes beyond the limit, for drafts that began under a higher one */
+    size_t grace;      /* bytes beyond the limit, for loans that began under a higher one */
     _Atomic bool busy;
     _Atomic uint32_t keys_per_plan;
 } resize;
@@ -43,9 +43,9 @@ static void set_aside(void) {
     slabs_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, assoc_rows())));
 }
 
-/* Nothing can evict a draft, so a limit that left no room for them would empty the cache. */
+/* Nothing can evict what is lent, so a limit that left no room for it would empty the cache. */
 static void apply_limit(void) {
-    resize.grace = value_drafts_excess();
+    resize.grace = loans_excess();
     slabs_set_limit((size_t)settings.maxbytes + resize.grace);
 }
 

@@ -204,10 +204,10 @@ bool cache_load(struct cache_ctx *ctx, const char *path) {
     load.reader.discard = fstat(load.reader.fd, &file) == 0 && file.st_nlink == 0;
 
     /* Even under -M: what does not fit is lost either way, and should be the least valuable. */
-    int64_t evictions = atomic_exchange(&settings.evictions, true);
-    cache_begin(ctx, -1);
+    ctx->evicts_under_any_setting = true;
+    cache_begin(ctx, NULL);
     read_file(&load);
-    settings.evictions = evictions;
+    ctx->evicts_under_any_setting = false;
 
     log_outcome(&load, path);
     stats_reset();

@@ -68,8 +68,8 @@ static void put_item(struct save *save, const struct item *item, uint16_t histor
     if (own_cas)
         PUT(save, own_cas);
     writer_put(&save->writer, item_key(item));
-    for (struct value_cursor value = item_value(item); value.run.at; item_next(&value))
-        writer_put(&save->writer, value.run);
+    for (struct value_cursor value = item_value(item); value.segment.at; item_next(&value))
+        writer_put(&save->writer, value.segment);
     save->count++;
 }
 
@@ -88,7 +88,7 @@ static void save_page(struct save *save, struct page_view page) {
 }
 
 bool cache_save(struct cache_ctx *ctx, const char *path) {
-    uint64_t started = cache_begin(ctx, -1);
+    uint64_t started = cache_begin(ctx, NULL);
     struct save save = {.scan = {.ctx = ctx, .confirmed = move_to_file},
                         .writer = {.fd = restart_file_begin(path)},
                         .tick_zero = expiry_to_wall_ms(0)};

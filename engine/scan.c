@@ -1,5 +1,7 @@
 #include "engine/scan.h"
 
+#include "engine/events.h"
+
 UNLOCKED_HINT static uint64_t glimpse_hash(const struct item *item) {
 #if defined(__SANITIZE_THREAD__)
     /* The sanitizer would report the reads inside hash_key(). */
@@ -36,6 +38,7 @@ void scan_finish(struct scan *scan) {
         stripe_unlock(stripe);
     }
     scan->count = 0;
+    events_deliver(scan->ctx);
 }
 
 UNLOCKED_HINT void scan_page(struct scan *scan, const struct page_view *page) {

@@ -1,108 +1,86 @@
-/* Values on their way in and out. A large one passes between socket and cache without a copy. */
 #include "engine/value.h"
 
-#include "engine/entry.h"
-#include "engine/evict.h"
+#include "engine/loans.h"
 
-/* Drafts for values that are still arriving hold at most this fraction of the memory. */
-#define DRAFTED_SHARE 16
+_Static_assert(CACHE_PIN_MIN > SLAB_ITEM_CHUNK_MAX, "only an item with a chain can count its pins");
 
-static _Atomic size_t drafted_bytes;
+void cache_value_next(struct cache_value *value) {
+    struct value_cursor cursor = {value->segment, value->next};
+    item_next(&cursor);
+    value->segment = cursor.segment;
+    value->next = cursor.next;
+}
 
-/* Lists up to `room` runs of the value, from `offset` on. */
-static size_t list_runs(const struct item *item, size_t offset, struct iovec *runs, size_t room) {
-    size_t count = 0;
-    for (struct value_cursor value = item_value(item); value.run.at && count < room;
-         item_next(&value)) {
-        if (value.run.len > offset)
-            runs[count++] = (struct iovec){(char *)value.run.at + offset, value.run.len - offset};
-        offset -= MIN(offset, value.run.len);
+char *cache_value_copy(const struct cache_value *value, char *out) {
+    for (struct cache_value rest = *value; rest.segment.at; cache_value_next(&rest))
+        out = str_copy(out, rest.segment);
+    return out;
+}
+
+OUT_OF_LINE static void read_chain(struct cache_ctx *ctx, const struct item *item,
+                                   struct cache_value *value) {
+    struct chain *chain = item_chain(item);
+    struct value_cursor start = item_value(item);
+    *value = (struct cache_value){start.segment, start.next, item};
+    if (chain->length >= CACHE_PIN_MIN) {
+        chain->pins++;
+    } else {
+        cache_value_copy(value, ctx->value_buffer);
+        *value = (struct cache_value){.segment = {ctx->value_buffer, chain->length}};
     }
-    return count;
 }
 
-ALWAYS_INLINE void copy_start(const struct item *item, size_t length, char *out) {
-    for (struct value_cursor value = item_value(item); length > 0; item_next(&value)) {
-        size_t count = MIN(value.run.len, length);
-        out = str_copy(out, (struct str){value.run.at, count});
-        length -= count;
+void value_read(struct cache_ctx *ctx, const struct item *item, struct cache_value *value) {
+    if (unlikely(item_chain(item))) {
+        read_chain(ctx, item, value);
+        return;
     }
+    struct str bytes = item_value(item).segment;
+    str_copy(ctx->value_buffer, bytes);
+    *value = (struct cache_value){.segment = {ctx->value_buffer, bytes.len}};
 }
 
-/* Out */
-
-void cache_value_copy(const struct cache_item *item, char *out) {
-    copy_start(item->stored, item->length, out);
+bool value_is_affordable(const struct cache_client *client, const struct item *item) {
+    const struct chain *chain = item_chain(item);
+    return likely(!chain) || chain->length <= client->room || chain->lent ||
+           loan_is_possible(LOAN_PIN, chain->length);
 }
 
-size_t cache_value_pin(const struct cache_item *item, struct iovec *runs, size_t room) {
-    struct chain *chain = item_chain(item->stored);
-    size_t count = chain ? list_runs(item->stored, 0, runs, room) : room;
-    if (count == room)
-        return 0;
-    chain->pins++;
-    return count;
-}
-
-/* A pinned item's key never changes, but the header that holds its length does. */
+/* A pinned item's key never changes, but other fields of the header that holds its length do. */
 UNLOCKED_HINT static struct str pinned_key(const struct item *item) {
     return item_key(item);
 }
 
-void cache_unpin(struct cache_ctx *ctx, const struct item *stored) {
-    struct stripe *stripe = stripe_for(hash_key(pinned_key(stored)));
+static struct stripe *lock_pinned(const struct item *item) {
+    struct stripe *stripe = stripe_for(hash_key(pinned_key(item)));
     stripe_lock(stripe);
-    item_chain(stored)->pins--;
-    if (stored->kind != CHUNK_LINKED)
-        item_discard((struct item *)stored, &ctx->chunks);
+    return stripe;
+}
+
+bool cache_keep_pin(const struct cache_value *value) {
+    struct stripe *stripe = lock_pinned(value->pinned);
+    struct chain *chain = item_chain(value->pinned);
+    bool lent = chain->lent || loan_take(LOAN_PIN, chain->length);
+    chain->lent = lent;
     stripe_unlock(stripe);
+    return lent;
 }
 
-/* In */
-
-size_t value_drafts_excess(void) {
-    size_t drafted = drafted_bytes;
-    return drafted - MIN(drafted, (size_t)settings.maxbytes / DRAFTED_SHARE);
-}
-
-bool cache_draft_begin(struct cache_ctx *ctx, const struct store_req *req, size_t arrived,
-                       struct cache_draft *draft) {
-    /* Under -M, a draft's memory could make another client's store fail. */
-    if (store_extends(req) || !settings.evictions)
-        return false;
-    /* If the serial or a far expiry should need another field, the store makes a copy after all. */
-    struct item_spec spec = {
-        .key = req->key->name,
-        .before = req->value,
-        .meta = {.serial = ctx->next_serial, .own_cas = req->new_cas, .flags = req->flags},
-    };
-    struct item_shape shape = item_shape(&spec);
-    *draft = (struct cache_draft){.length = req->value.len, .filled = arrived};
-    drafted_bytes += draft->length;
-    if (value_drafts_excess() == 0)
-        draft->item = evict_for_item(ctx, shape);
-    if (!draft->item) {
-        cache_draft_end(ctx, draft);
-        return false;
+OUT_OF_LINE static void unpin(struct cache_ctx *ctx, struct item *item) {
+    struct stripe *stripe = lock_pinned(item);
+    struct chain *chain = item_chain(item);
+    bool last = --chain->pins == 0;
+    if (last && chain->lent) {
+        chain->lent = false;
+        loan_return(LOAN_PIN, chain->length);
     }
-    spec.before.len = arrived;
-    item_fill(draft->item, &spec, shape);
-    return true;
+    bool orphaned = last && item->kind != CHUNK_LINKED;
+    stripe_unlock(stripe);
+    if (orphaned)
+        item_free(item, &ctx->chunks);
 }
 
-size_t cache_draft_room(const struct cache_draft *draft, struct iovec *runs, size_t room) {
-    return list_runs(draft->item, draft->filled, runs, room);
-}
-
-void cache_draft_copy(const struct cache_draft *draft, char *out) {
-    copy_start(draft->item, draft->filled, out);
-}
-
-void cache_draft_end(struct cache_ctx *ctx, struct cache_draft *draft) {
-    if (likely(draft->length == 0))
-        return;
-    if (draft->item)
-        item_free(draft->item, &ctx->chunks);
-    drafted_bytes -= draft->length;
-    *draft = (struct cache_draft){0};
+void cache_unpin(struct cache_ctx *ctx, const struct cache_value *value) {
+    if (value->pinned)
+        unpin(ctx, (struct item *)value->pinned);
 }

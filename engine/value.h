@@ -1,7 +1,11 @@
-/* value.h: what the rest of the engine needs to know of values that are still arriving. */
+/* value.h: takes a value out of its item, so that it can be used after the stripe is unlocked. */
 #pragma once
 
-#include <stddef.h>
+#include "engine/context.h"
 
-/* The bytes that their drafts hold beyond their share of the limit, as after that was lowered. */
-size_t value_drafts_excess(void);
+/* Copies a short value to the thread's buffer, and pins a long one. Under the stripe's lock. */
+void value_read(struct cache_ctx *ctx, const struct item *item, struct cache_value *value);
+
+/* Whether the client can take the item's value now: it has room for a copy, or needs none because
+ * the value can stay pinned. Under the stripe's lock. */
+bool value_is_affordable(const struct cache_client *client, const struct item *item);

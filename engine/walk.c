@@ -1,5 +1,7 @@
 #include "engine/walk.h"
 
+#include "engine/events.h"
+
 #define SLICE_ROWS 32
 #define ROWS_AHEAD 3
 #define POSITIONS ((uint64_t)UINT32_MAX + 1)
@@ -49,6 +51,7 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
         }
     }
     stripe_unlock(stripe);
+    events_deliver(ctx);
     *cursor = (struct cache_cursor){cursor->stripe + (to == POSITIONS), (uint32_t)to};
     return (size_t)rows_read * BUCKET_SLOTS;
 }

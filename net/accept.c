@@ -11,12 +11,12 @@
 
 #define RESUME_CHECK_US 10000
 
-struct door {
-    struct door *next;
+struct acceptor {
+    struct acceptor *next;
     struct event *event;
 };
 
-static struct door *doors;
+static struct acceptor *acceptors;
 static struct event *resume_timer;
 static struct stats *stats;
 static _Atomic bool paused;
@@ -49,8 +49,8 @@ static void turn_away(int fd) {
 }
 
 static void pause_accepting(void) {
-    for (struct door *door = doors; door; door = door->next)
-        event_del(door->event);
+    for (struct acceptor *acceptor = acceptors; acceptor; acceptor = acceptor->next)
+        event_del(acceptor->event);
     paused = true;
     paused_at_ms = clock_ms();
     stat_inc(stats, listen_disabled_num);
@@ -65,8 +65,8 @@ static void on_resume_timer(int fd, short what, void *context) {
     take_spare_fd();
     stat_add(stats, time_in_listen_disabled_us, (clock_ms() - paused_at_ms) * 1000);
     paused = false;
-    for (struct door *door = doors; door; door = door->next)
-        event_add(door->event, NULL);
+    for (struct acceptor *acceptor = acceptors; acceptor; acceptor = acceptor->next)
+        event_add(acceptor->event, NULL);
 }
 
 static int accept_client(struct arrival *arrival) {
@@ -114,24 +114,24 @@ bool accept_start(struct event_base *base, struct cache_ctx *ctx) {
     for (struct listener *listener = listeners; listener; listener = listener->next) {
         if (listener->transport == TRANSPORT_UDP)
             continue;
-        struct door *door = malloc(sizeof *door);
-        if (!door)
+        struct acceptor *acceptor = malloc(sizeof *acceptor);
+        if (!acceptor)
             return log_failure("out of memory");
-        *door = (struct door){
-            doors, event_new(base, listener->fd, EV_READ | EV_PERSIST, on_client, listener)};
-        doors = door;
-        if (!door->event || event_add(door->event, NULL) != 0)
+        *acceptor = (struct acceptor){
+            acceptors, event_new(base, listener->fd, EV_READ | EV_PERSIST, on_client, listener)};
+        acceptors = acceptor;
+        if (!acceptor->event || event_add(acceptor->event, NULL) != 0)
             return log_failure("cannot watch %s", listener->name.data);
     }
     return resume_timer || log_failure("out of memory");
 }
 
 void accept_stop(void) {
-    for (struct door *next; doors; doors = next) {
-        next = doors->next;
-        if (doors->event)
-            event_free(doors->event);
-        free(doors);
+    for (struct acceptor *next; acceptors; acceptors = next) {
+        next = acceptors->next;
+        if (acceptors->event)
+            event_free(acceptors->event);
+        free(acceptors);
     }
     if (resume_timer)
         event_free(resume_timer);

@@ -7,13 +7,14 @@ _Static_assert(DATAGRAM_REPLY_MAX / DATAGRAM_PAYLOAD_MAX < UINT16_MAX, "a frame 
 /* A refusal in the words of each protocol. */
 struct refusal {
     const char *line;
-    uint8_t status;
+    enum binary_refusal status;
 };
 
 static const struct refusal in_several_parts = {"SERVER_ERROR multi-packet request not supported",
-                                                4};
-static const struct refusal cut_short = {"CLIENT_ERROR request is cut short by its datagram", 4};
-static const struct refusal too_large = {"SERVER_ERROR reply too large for UDP", 3};
+                                                REFUSE_INVALID};
+static const struct refusal cut_short = {"CLIENT_ERROR request is cut short by its datagram",
+                                         REFUSE_INVALID};
+static const struct refusal too_large = {"SERVER_ERROR reply too large for UDP", REFUSE_TOO_LARGE};
 
 bool datagram_take_frame(struct str *datagram, struct frame *frame) {
     if (datagram->len <= sizeof *frame)
@@ -29,21 +30,13 @@ struct frame datagram_reply_frame(struct frame request, size_t offset, size_t si
                           .count = htobe16((uint16_t)howmany(size, DATAGRAM_PAYLOAD_MAX))};
 }
 
-/* A binary refusal bears the opcode and opaque of `request`, as far as that has them. */
 static void refuse(const struct session *session, struct str request, const struct refusal *refusal,
                    struct buf *out) {
-    enum { OPCODE = 1, STATUS = 7, OPAQUE = 12, OPAQUE_END = 16, HEADER_BYTES = 24 };
     if (session->protocol ? session->protocol == &text_protocol
-                          : !str_starts_with(request, STR("\x80"))) {
+                          : !str_starts_with(request, STR("\x80")))
         buf_printf(out, "%s\r\n", refusal->line);
-        return;
-    }
-    char header[HEADER_BYTES] = {'\x81', [STATUS] = (char)refusal->status};
-    if (request.len >= OPAQUE_END) {
-        header[OPCODE] = request.at[OPCODE];
-        memcpy(header + OPAQUE, request.at + OPAQUE, OPAQUE_END - OPAQUE);
-    }
-    buf_put(out, (struct str){header, sizeof header});
+    else
+        binary_refusal(out, request, refusal->status);
 }
 
 /* Moves the session's replies to `out`, unless that would grow beyond `limit`. */
@@ -51,10 +44,8 @@ static bool collect(struct session *session, struct buf *out, size_t limit) {
     struct reply *reply = session->reply;
     bool fits = out->len + reply_size(reply) <= limit;
     out->failed |= reply->bytes.failed;
-    if (fits && reply_size(reply) > 0) {
-        reply_gather(reply);
-        reply_copy(reply, 0, out);
-    }
+    if (fits)
+        reply_flatten(reply, session->ctx, out);
     reply_clear(reply, session->ctx);
     return fits;
 }
@@ -62,22 +53,22 @@ static bool collect(struct session *session, struct buf *out, size_t limit) {
 static void run_requests(struct session *session, struct str payload, struct buf *out) {
     size_t start = out->len;
     struct str rest = payload;
-    enum session_need need;
+    enum wait_reason reason;
     do {
-        need = session_run(session, &rest);
+        reason = session_run(session, &rest, SIZE_MAX);
         if (!collect(session, out, start + DATAGRAM_REPLY_MAX)) {
             out->len = start;
             refuse(session, payload, &too_large, out);
             return;
         }
-    } while (need == NEED_TURN && !out->failed);
-    if (need == NEED_INPUT && rest.len > 0)
+    } while (reason == WAIT_TURN && !out->failed);
+    if (reason == WAIT_INPUT && rest.len > 0)
         refuse(session, rest, &cut_short, out);
 }
 
 void datagram_answer(struct session *session, struct frame frame, struct str payload,
                      struct buf *out) {
-    session->datagram = true;
+    cache_begin(session->ctx, &session->client);
     if (be16toh(frame.count) == 1)
         run_requests(session, payload, out);
     else

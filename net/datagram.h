@@ -19,7 +19,7 @@ struct frame {
 bool datagram_take_frame(struct str *datagram, struct frame *frame);
 
 /* Runs the requests of `payload` in a new session, which it ends, and appends the replies to `out`.
- * Call cache_begin() first. */
+ * The session must have no waker. */
 void datagram_answer(struct session *session, struct frame frame, struct str payload,
                      struct buf *out);
 

@@ -1,52 +1,72 @@
-/* inbox.h: a connection's input. It is read into a buffer that the worker lends for the turn, and
- * only what is left over is kept.
+/* inbox.h: reads a connection's input.
  *
- * A large value may go straight to the cache instead, as an upload. That is a favour, shown if all
- * of it has arrived or the client has completed one before. The first read after UPLOAD_MS revokes
- * it and moves what has come here, so a client that stalls holds none of the cache's memory.
+ * Bytes are read into a buffer that the worker lends for the turn. Only what is left over after the
+ * turn, such as half a request, is copied to a buffer of the connection's own. So an idle
+ * connection holds no buffer at all.
  *
- * Reads answer as those of stream.h do. Out of memory, they fail and set `kept.buf.failed`. */
+ * Reads answer as those of stream.h do. An inbox is ready for use when zeroed. */
 #pragma once
 
-#include "net/backlog.h"
 #include "net/stream.h"
-#include "proto.h"
+#include "upload.h"
 
 #define INBOX_LENT_BYTES (128 * KB)
-#define UPLOAD_MS 20
+/* The first read of a request that may be large: enough to tell, and little to copy. */
+#define INBOX_HEAD_BYTES (8 * KB)
+/* An upload in the cache that gets no byte for this long is moved to a buffer. */
+#define INBOX_UPLOAD_PAUSE_MS 20
 
-/* Ready for use when zeroed. */
-struct inbox {
-    struct backlog kept;
-    struct str fresh; /* in the lent buffer, and then nothing is kept */
-
-    /* During an upload the session's draft takes the value, and the rest of its request is kept. */
-    uint64_t upload_deadline_ms; /* 0 if there is no upload */
-    size_t value_at;             /* where in `kept.buf` the value belongs */
-
-    /* What we have learnt of the client. */
-    bool trusted;       /* it has completed a large request, and not stalled since */
-    bool awaits_acks;   /* it has stalled while we were waiting for more than it had sent */
-    bool expects_small; /* as its last request was; if not, a read takes only a head */
-    bool cut_short;     /* the last read did that, and another should follow at once */
+/* What a client's last large value has shown of how it sends. */
+enum sender {
+    SENDER_UNKNOWN, /* it has completed none yet, or has stalled since */
+    SENDER_STEADY,  /* we may let many bytes gather in the socket before we read */
+    SENDER_SLOW,    /* it sends without stalling, but too slowly for that */
 };
 
-/* Reads what the session needs next. If that succeeds and no upload is under way, run the session
- * on inbox_bytes(), and call inbox_keep() before `lent` is used again. */
-ssize_t inbox_receive(struct inbox *inbox, struct stream *stream, struct session *session,
-                      char lent[INBOX_LENT_BYTES]);
-
-/* If so, call inbox_receive() again within UPLOAD_MS, even if nothing arrives. */
-static inline bool inbox_is_uploading(const struct inbox *inbox) {
-    return inbox->upload_deadline_ms != 0;
-}
-
-/* Adds to what is kept, for a session that is not ready to run. */
-ssize_t inbox_read_ahead(struct inbox *inbox, struct stream *stream);
+struct inbox {
+    struct str fresh; /* in the lent buffer, and then nothing is kept */
+    struct buf kept;  /* its `failed` says that memory ran out */
+    size_t consumed;  /* bytes at the start of `kept` that are done with */
+    enum sender sender;
+    bool expects_small; /* as its last request was; if not, a read takes only a head */
+};
 
 static inline struct str inbox_bytes(const struct inbox *inbox) {
-    return inbox->fresh.len > 0 ? inbox->fresh : backlog_bytes(&inbox->kept);
+    return inbox->fresh.len > 0 ? inbox->fresh : str_skip(buf_str(&inbox->kept), inbox->consumed);
 }
 
-/* Drops all but the last `count` of inbox_bytes(). */
+/* Drops all but the last `count` of inbox_bytes(). After a read that succeeded, call this before
+ * the lent buffer is used again. */
 void inbox_keep(struct inbox *inbox, size_t count);
+
+/* Drops all but the first `count` of the kept bytes. */
+void inbox_truncate(struct inbox *inbox, size_t count);
+
+/* Whether so much is kept that it is better added to than copied to the lent buffer. */
+static inline bool inbox_is_long(const struct inbox *inbox) {
+    return inbox->kept.len - inbox->consumed > UPLOAD_BYTES_MIN;
+}
+
+/* Reads up to `most` bytes, for an inbox that is not long. */
+ssize_t inbox_read(struct inbox *inbox, struct stream *stream, char lent[INBOX_LENT_BYTES],
+                   size_t most);
+
+/* Reads to the end of the kept buffer, having enlarged that by inbox_growth(). */
+size_t inbox_growth(const struct inbox *inbox);
+ssize_t inbox_append(struct inbox *inbox, struct stream *stream);
+
+/* Uploads */
+
+/* Whether a value should be read straight into the cache: it is large enough for that to pay, and
+ * its client is unlikely to stall while it holds the cache's memory. */
+bool inbox_favours_cache(const struct inbox *inbox, const struct stream *stream, size_t length,
+                         size_t missing);
+
+/* Reads into the upload, which must have room. If that completes it, up to `most` bytes that follow
+ * the value are read as inbox_read() would. */
+ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upload *upload,
+                          char lent[INBOX_LENT_BYTES], size_t most);
+
+/* For when INBOX_UPLOAD_PAUSE_MS have passed without an event. Returns whether the client has
+ * really stalled, and otherwise the socket has bytes to read. */
+bool inbox_upload_has_stalled(struct inbox *inbox, struct stream *stream);

@@ -3,14 +3,17 @@
 #include <errno.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/check.h"
 #include "net/tls.h"
 
 bool stream_open(struct stream *stream, int fd, const struct listener *listener,
                  struct stats *stats) {
-    *stream = (struct stream){.fd = fd};
+    *stream =
+        (struct stream){.fd = fd, .stats = stats, .is_tcp = listener->transport == TRANSPORT_TCP};
     if (listener->tls != TLS_OFF)
         stream->tls = tls_open(fd, listener->tls, stats);
     return listener->tls == TLS_OFF || stream->tls;
@@ -28,28 +31,60 @@ static ssize_t outcome(ssize_t count, ssize_t would_block) {
     return errno == EAGAIN || errno == EINTR ? would_block : STREAM_FAILED;
 }
 
-ssize_t stream_read(struct stream *stream, char *into, size_t room) {
-    if (!stream->tls)
-        return outcome(recv(stream->fd, into, room, 0), STREAM_WANTS_READ);
-    ssize_t count = tls_read(stream->tls, into, room);
-    if (count == STREAM_WANTS_READ) /* the end of a handshake or part of a record draws no reply */
-        stream_acknowledge(stream);
-    return count;
-}
-
-ssize_t stream_read_runs(struct stream *stream, const struct iovec *runs, size_t count) {
-    struct msghdr message = {.msg_iov = (struct iovec *)runs, .msg_iovlen = count};
-    return outcome(recvmsg(stream->fd, &message, 0), STREAM_WANTS_READ);
-}
-
-ssize_t stream_write(struct stream *stream, const struct iovec *runs, size_t count) {
-    if (stream->tls)
-        return tls_write(stream->tls, runs, count);
+static ssize_t socket_read(int fd, const struct iovec *segments, size_t count) {
     if (count == 1)
-        return outcome(send(stream->fd, runs->iov_base, runs->iov_len, MSG_NOSIGNAL),
+        return outcome(recv(fd, segments->iov_base, segments->iov_len, 0), STREAM_WANTS_READ);
+    struct msghdr message = {.msg_iov = (struct iovec *)segments, .msg_iovlen = count};
+    return outcome(recvmsg(fd, &message, 0), STREAM_WANTS_READ);
+}
+
+ssize_t socket_write(int fd, const struct iovec *segments, size_t count) {
+    if (count == 1)
+        return outcome(send(fd, segments->iov_base, segments->iov_len, MSG_NOSIGNAL),
                        STREAM_WANTS_WRITE);
-    struct msghdr message = {.msg_iov = (struct iovec *)runs, .msg_iovlen = count};
-    return outcome(sendmsg(stream->fd, &message, MSG_NOSIGNAL), STREAM_WANTS_WRITE);
+    struct msghdr message = {.msg_iov = (struct iovec *)segments, .msg_iovlen = count};
+    return outcome(sendmsg(fd, &message, MSG_NOSIGNAL), STREAM_WANTS_WRITE);
+}
+
+/* Several segments are an upload, whose bytes are sure to come: so it reads on until none is left.
+ */
+static ssize_t tls_read_segments(struct stream *stream, const struct iovec *segments,
+                                 size_t count) {
+    size_t total = 0;
+    for (size_t index = 0, filled = 0; index < count;) {
+        const struct iovec *segment = &segments[index];
+        ssize_t got =
+            tls_read(stream->tls, (char *)segment->iov_base + filled, segment->iov_len - filled);
+        if (got <= 0)
+            return total > 0 ? (ssize_t)total : got;
+        total += (size_t)got;
+        filled += (size_t)got;
+        if (filled == segment->iov_len || index == count - 1) {
+            index++;
+            filled = 0;
+        }
+    }
+    return (ssize_t)total;
+}
+
+ssize_t stream_read(struct stream *stream, const struct iovec *segments, size_t count) {
+    ssize_t got = stream->tls ? tls_read_segments(stream, segments, count)
+                              : socket_read(stream->fd, segments, count);
+    /* TLS may have read a handshake or part of a record, and have no bytes to show for it. */
+    stream->owes_ack |= got > 0 || stream->tls;
+    if (got > 0)
+        stat_add(stream->stats, bytes_read, (size_t)got);
+    return got;
+}
+
+ssize_t stream_write(struct stream *stream, const struct iovec *segments, size_t count) {
+    ssize_t sent = stream->tls ? tls_write(stream->tls, segments, count)
+                               : socket_write(stream->fd, segments, count);
+    if (sent > 0) {
+        stream->owes_ack = false;
+        stat_add(stream->stats, bytes_written, (size_t)sent);
+    }
+    return sent;
 }
 
 bool stream_has_buffered(const struct stream *stream) {
@@ -63,8 +98,15 @@ void stream_finish(struct stream *stream) {
     shutdown(stream->fd, SHUT_WR);
 }
 
-void stream_acknowledge(const struct stream *stream) {
-    setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+void stream_acknowledge(struct stream *stream) {
+    if (unlikely(stream->owes_ack) && stream->is_tcp)
+        setsockopt(stream->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+    stream->owes_ack = false;
+}
+
+bool stream_is_broken(const struct stream *stream) {
+    struct pollfd probe = {.fd = stream->fd};
+    return poll(&probe, 1, 0) > 0 && probe.revents & POLLERR;
 }
 
 void stream_wake_at(struct stream *stream, size_t bytes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/socket.h>
+#include <sys/uio.h>
 
 #include "base/stats.h"
 #include "net/listen.h"
@@ -11,7 +12,10 @@ struct tls;
 struct stream {
     int fd;
     int wake_at;
-    struct tls *tls; /* NULL for none */
+    struct tls *tls;     /* NULL for none */
+    struct stats *stats; /* counts the bytes */
+    bool is_tcp;
+    bool owes_ack; /* it has read since it last wrote */
 };
 
 /* What a read or a write returns in place of a count. A read returns 0 at the end. TLS may have to
@@ -22,10 +26,11 @@ bool stream_open(struct stream *stream, int fd, const struct listener *listener,
                  struct stats *stats);
 void stream_close(struct stream *stream);
 
-ssize_t stream_read(struct stream *stream, char *into, size_t room);
-/* Not for TLS. */
-ssize_t stream_read_runs(struct stream *stream, const struct iovec *runs, size_t count);
-ssize_t stream_write(struct stream *stream, const struct iovec *runs, size_t count);
+ssize_t stream_read(struct stream *stream, const struct iovec *segments, size_t count);
+ssize_t stream_write(struct stream *stream, const struct iovec *segments, size_t count);
+
+/* Writes to the socket itself, for when the kernel does the TLS. */
+ssize_t socket_write(int fd, const struct iovec *segments, size_t count);
 
 /* Whether a read would find bytes although the socket has none. */
 bool stream_has_buffered(const struct stream *stream);
@@ -33,9 +38,13 @@ bool stream_has_buffered(const struct stream *stream);
 /* Tells the peer that nothing more will be written. */
 void stream_finish(struct stream *stream);
 
-/* Acknowledges what has arrived now. A client that waits for that before it sends more would
- * otherwise wait out the delayed ACK, 40 ms, whenever its request draws no reply. */
-void stream_acknowledge(const struct stream *stream);
+/* Call this before waiting. If no reply has acknowledged the bytes that were read, it does so now.
+ * The kernel would delay that by 40 ms, and a client with Nagle's algorithm on or a small send
+ * buffer sends no more until then. */
+void stream_acknowledge(struct stream *stream);
+
+/* Whether the peer has reset the connection. */
+bool stream_is_broken(const struct stream *stream);
 
 /* Has the socket count as readable only once it has so many bytes, or has ended. 0 is as at
  * first: any at all. */

@@ -169,32 +169,32 @@ bool tls_has_buffered(const struct tls *tls) {
 
 /* Writing */
 
-/* The runs that are still to be written, the first of them from `offset`. */
+/* The segments that are still to be written, the first of them from `offset`. */
 struct unwritten {
-    const struct iovec *run, *end;
+    const struct iovec *segment, *end;
     size_t offset;
 };
 
 static void advance(struct unwritten *rest, size_t count) {
     rest->offset += count;
-    for (; rest->run < rest->end && rest->offset >= rest->run->iov_len; rest->run++)
-        rest->offset -= rest->run->iov_len;
+    for (; rest->segment < rest->end && rest->offset >= rest->segment->iov_len; rest->segment++)
+        rest->offset -= rest->segment->iov_len;
 }
 
-static struct str first_run(struct unwritten rest, size_t most) {
-    return (struct str){(const char *)rest.run->iov_base + rest.offset,
-                        MIN(rest.run->iov_len - rest.offset, most)};
+static struct str first_segment(struct unwritten rest, size_t most) {
+    return (struct str){(const char *)rest.segment->iov_base + rest.offset,
+                        MIN(rest.segment->iov_len - rest.offset, most)};
 }
 
-/* As much as a record takes, copied only if it lies in several runs. Its length does not depend on
- * how the bytes are divided into runs, which OpenSSL needs when a write is repeated. */
+/* As much as a record takes, copied only if it lies in several segments. Its length does not depend
+ * on how the bytes are divided into segments, which OpenSSL needs when a write is repeated. */
 static struct str next_record(struct unwritten rest, char scratch[RECORD_BYTES]) {
-    struct str first = first_run(rest, RECORD_BYTES);
-    if (first.len == RECORD_BYTES || rest.run + 1 == rest.end)
+    struct str first = first_segment(rest, RECORD_BYTES);
+    if (first.len == RECORD_BYTES || rest.segment + 1 == rest.end)
         return first;
     size_t length = 0;
-    while (length < RECORD_BYTES && rest.run < rest.end) {
-        struct str part = first_run(rest, RECORD_BYTES - length);
+    while (length < RECORD_BYTES && rest.segment < rest.end) {
+        struct str part = first_segment(rest, RECORD_BYTES - length);
         memcpy(scratch + length, part.at, part.len);
         length += part.len;
         advance(&rest, part.len);
@@ -202,17 +202,17 @@ static struct str next_record(struct unwritten rest, char scratch[RECORD_BYTES])
     return (struct str){scratch, length};
 }
 
-ssize_t tls_write(struct tls *tls, const struct iovec *runs, size_t count) {
+ssize_t tls_write(struct tls *tls, const struct iovec *segments, size_t count) {
     if (unlikely(tls->failed))
         return STREAM_FAILED;
-    /* A kernel that encrypts takes the runs as they are. */
+    /* A kernel that encrypts takes the segments as they are. */
     if (settings.ssl_kernel_tls && BIO_get_ktls_send(SSL_get_wbio(tls->ssl)))
-        return stream_write(&(struct stream){.fd = tls->fd}, runs, count);
+        return socket_write(tls->fd, segments, count);
     ERR_clear_error();
     char scratch[RECORD_BYTES];
-    struct unwritten rest = {runs, runs + count, 0};
+    struct unwritten rest = {segments, segments + count, 0};
     size_t total = 0;
-    for (size_t written = 0; advance(&rest, written), rest.run < rest.end; total += written) {
+    for (size_t written = 0; advance(&rest, written), rest.segment < rest.end; total += written) {
         struct str record = next_record(rest, scratch);
         if (!SSL_write_ex(tls->ssl, record.at, record.len, &written)) {
             ssize_t outcome = obstacle(tls, 0);

@@ -22,7 +22,7 @@ struct tls *tls_open(int fd, enum tls_mode mode, struct stats *stats);
 void tls_close(struct tls *tls);
 
 ssize_t tls_read(struct tls *tls, char *into, size_t room);
-ssize_t tls_write(struct tls *tls, const struct iovec *runs, size_t count);
+ssize_t tls_write(struct tls *tls, const struct iovec *segments, size_t count);
 bool tls_has_buffered(const struct tls *tls);
 
 #else /* -Z is refused, so no stream has a `struct tls`. */
@@ -48,7 +48,7 @@ static inline bool tls_refresh(struct buf *why) {
 #define tls_open(fd, mode, stats) ((void)(stats), NULL)
 #define tls_close(tls) ((void)0)
 #define tls_read(tls, into, room) STREAM_FAILED
-#define tls_write(tls, runs, count) STREAM_FAILED
+#define tls_write(tls, segments, count) STREAM_FAILED
 #define tls_has_buffered(tls) false
 
 #endif

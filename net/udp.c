@@ -120,7 +120,7 @@ static void serve(struct udp *udp, unsigned index) {
     if (address_port(&exchange->peer) != address_port(&udp->listener->address) &&
         datagram_take_frame(&datagram, &exchange->frame)) {
         struct session session;
-        session_init(&session, worker->ctx, &worker->reply, udp->fd, udp->listener->protocol);
+        session_init(&session, worker->ctx, &worker->reply, udp->fd, NULL, udp->listener->protocol);
         datagram_answer(&session, exchange->frame, datagram, &udp->replies);
     }
     exchange->reply_size = udp->replies.len - exchange->reply_start;
@@ -131,7 +131,6 @@ static void on_datagrams(int fd, short what, void *context) {
     struct udp *udp = context;
     int received = recvmmsg(fd, udp->received, REQUESTS_PER_TURN, 0, NULL);
     unsigned count = (unsigned)MAX(received, 0);
-    cache_begin(udp->worker->ctx, fd);
     for (unsigned answered = 0, served = 0; served < count;) {
         serve(udp, served++);
         if (served == count || udp->replies.len >= REPLY_BYTES_MAX) {

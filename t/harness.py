@@ -320,7 +320,16 @@ class Daemon:
 
     @property
     def stderr(self):
+        """The log. A thread writes it, so this waits until that has nothing left to do."""
+        wait_until(lambda: not self._is_logging(), "the log to be written")
         return self._log.read_text(errors="replace")
+
+    def _is_logging(self):
+        with contextlib.suppress(OSError):  # A thread, or the daemon, has ended.
+            for thread in self.proc("task").iterdir():
+                if re.search(r"\(mc-log\) [RD]", (thread / "stat").read_text()):
+                    return True
+        return False
 
     def connect(self, tls=None):
         """A new client, which is closed with the daemon at the latest."""
@@ -337,9 +346,11 @@ class Daemon:
         return Path("/proc", str(self.pid), name)
 
     def rss(self, peak=False):
-        """Resident memory in bytes: now, or the most so far."""
-        field = "VmHWM" if peak else "VmRSS"
-        return int(re.search(rf"{field}:\s*(\d+)", self.proc("status").read_text())[1]) * KB
+        """Anonymous resident memory in bytes: now, or the most so far. That leaves out the
+        shared libraries, whose pages stay once they have been read."""
+        status = self.proc("status").read_text()
+        fields = dict(re.findall(r"(\w+):\s*(\d+) kB", status))
+        return (int(fields["VmHWM" if peak else "VmRSS"]) - int(fields["RssFile"])) * KB
 
     def advance(self, seconds):
         """Let time pass. Needs clock=True."""

@@ -37,11 +37,7 @@ t_unit_test_linearizable_SOURCES = t/unit/test_linearizable.c t/unit/history.c t
 	$(fixture_sources)
 t_unit_test_linearizable_LDADD = $(fixture_libs)
 
-t_unit_test_allocation_SOURCES = t/unit/test_allocation.c $(fixture_sources) \
-	conn.c net/address.c net/budget.c net/inbox.c net/endpoint.c net/listen.c net/stream.c
-if HAVE_OPENSSL
-t_unit_test_allocation_SOURCES += net/tls.c net/tls_context.c
-endif
+t_unit_test_allocation_SOURCES = t/unit/test_allocation.c $(fixture_sources) $(connection_sources)
 t_unit_test_allocation_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
 t_unit_test_allocation_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc \
 	-Wl,--wrap=aligned_alloc,--wrap=mmap,--wrap=munmap,--wrap=mprotect

@@ -22,8 +22,9 @@ def event(watcher):
     ("mutations", [r"item_store key=k%23 status=stored cmd=set ttl=100 clsid=\d+ cfd=\d+ size=2",
                    r"item_store key=k%23 status=not_stored cmd=add ttl=0 clsid=1 cfd=\d+ size=1"]),
     ("deletions", [r"deleted key=k%23 cmd=md clsid=\d+ size=2"]),
-    ("changes", ["changed key=k%23"] * 2 + ["changed key=absent", "changed key=k%23",
-                                            "flushed_prefix prefix=p%3A", "flushed delay=0"]),
+    ("changes", ["changed key=k%23"] * 2 + [
+        "changed key=absent cmd=delete", "changed key=k%23 cmd=delete",
+        "flushed_prefix prefix=p%3A", "flushed delay=0"]),
 ])
 def test_streams(daemon, client, streams, patterns):
     watcher = watch(daemon, streams)

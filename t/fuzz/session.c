@@ -40,10 +40,11 @@ static const char *const command_lines[] = {
 
 struct client {
     struct session session;
+    struct waker *waker;
     enum protocol_choice protocol;
     struct buf written; /* and not yet arrived */
     struct buf arrived; /* and not yet taken */
-    size_t read_size, small_reads, repeated;
+    size_t read_size, small_reads, repeated, turns;
 };
 
 static struct reply reply;
@@ -58,6 +59,10 @@ static bool refresh_certs(struct buf *why) {
 }
 
 static void ignore_stop(void) {}
+
+static void ignore_wake(struct waker *waker) {
+    (void)waker;
+}
 
 static size_t buffer_bytes(void) {
     return 0;
@@ -90,15 +95,16 @@ static void stop_daemon(void) {
 
 static void connect_client(struct client *client) {
     client->arrived.len = 0;
-    session_init(&client->session, cache_context(0), &reply, CLIENT_ID, client->protocol);
+    session_init(&client->session, cache_context(0), &reply, CLIENT_ID, client->waker,
+                 client->protocol);
 }
 
 /* Reads every byte, as a socket would. */
 static void send_reply(void) {
     struct buf sent = {0};
-    reply_gather(&reply);
-    reply_copy(&reply, 0, &sent);
-    CHECK(sent.len == reply_size(&reply));
+    size_t size = reply_size(&reply);
+    reply_flatten(&reply, cache_context(0), &sent);
+    CHECK(sent.len == size);
     buf_free(&sent);
     reply_clear(&reply, cache_context(0));
 }
@@ -114,28 +120,53 @@ static void check_gate(void) {
               0);
 }
 
-static enum session_need take_turn(struct client *client) {
+/* Every other turn has little room, so that requests are suspended and resumed. */
+static enum wait_reason take_turn(struct client *client, bool short_of_room) {
+    struct session *session = &client->session;
     char *copy = fuzz_exact_copy(buf_str(&client->arrived));
     struct str input = {copy, client->arrived.len};
-    cache_begin(client->session.ctx, CLIENT_ID);
-    enum session_need need = session_run(&client->session, &input);
+    cache_begin(session->ctx, &session->client);
+    enum wait_reason reason = session_run(session, &input, short_of_room ? 100 : SIZE_MAX);
     CHECK(input.len <= client->arrived.len && input.at + input.len == copy + client->arrived.len);
-    /* Waiting for bytes that are already there would hang the connection. */
-    CHECK(need != NEED_INPUT || client->session.awaited == 0 ||
-          client->session.awaited > input.len);
+    if (reason == WAIT_INPUT && session->missing.length > 0) {
+        struct missing_value value = session->missing;
+        /* Waiting for bytes that are already there would hang the connection. */
+        CHECK(value.offset <= input.len && value.offset + value.length > input.len);
+        if (value.length > UPLOAD_BYTES_MIN)
+            session_begin_upload(session, input, short_of_room);
+    }
     buf_consume(&client->arrived, client->arrived.len - input.len);
+    if (upload_missing(&session->upload) > 0)
+        client->arrived.len -= session->upload.filled;
     free(copy);
     send_reply();
     check_gate();
-    return need;
+    return reason;
+}
+
+/* Moves the start of `bytes` to an upload that is under way. */
+static void fill_upload(struct upload *upload, struct str *bytes) {
+    while (upload_missing(upload) > 0 && bytes->len > 0) {
+        struct iovec segment;
+        if (upload_is_out_of_room(upload))
+            CHECK(buf_resize(&upload->buffer, upload->length));
+        CHECK(upload_segments(upload, &segment, 1) == 1);
+        size_t count = MIN(segment.iov_len, bytes->len);
+        memcpy(segment.iov_base, bytes->at, count);
+        upload_advance(upload, count);
+        *bytes = str_skip(*bytes, count);
+    }
 }
 
 static void arrive(struct client *client, struct str bytes) {
+    fill_upload(&client->session.upload, &bytes);
+    if (upload_missing(&client->session.upload) > 0)
+        return;
     buf_put(&client->arrived, bytes);
-    enum session_need need = NEED_TURN;
-    for (int turn = 0; turn < TURNS_MAX && need == NEED_TURN; turn++)
-        need = take_turn(client);
-    if (need == NEED_CLOSE) {
+    enum wait_reason reason = WAIT_TURN;
+    for (int turn = 0; turn < TURNS_MAX && (reason == WAIT_TURN || reason == WAIT_BUFFER); turn++)
+        reason = take_turn(client, client->turns++ % 2);
+    if (client->session.closing) {
         session_end(&client->session);
         connect_client(client);
     }
@@ -189,7 +220,9 @@ static void converse(struct str input, enum protocol_choice protocol) {
     /* The monotonic clock only grows, but every input sees the same date. */
     test_clock_step_wall(INT64_C(1800000000000) - clock_wall_us() / 1000);
     start_daemon((uint8_t)input.at[0]);
-    struct client client = {.protocol = protocol, .read_size = (uint8_t)input.at[1]};
+    struct client client = {.waker = &(struct waker){ignore_wake},
+                            .protocol = protocol,
+                            .read_size = (uint8_t)input.at[1]};
     connect_client(&client);
     input = str_skip(input, 2);
     for (const char *escape; (escape = memmem(input.at, input.len, ESCAPE.at, ESCAPE.len));) {

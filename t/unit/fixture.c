@@ -49,18 +49,17 @@ const struct cache_key *key_of(uint32_t id) {
     return &key;
 }
 
-static void copy_hit(void *context, const struct cache_hit *hit) {
-    static char value[LARGEST_VALUE];
-    (void)context;
-    CHECK(hit->item.length <= sizeof value);
-    cache_value_copy(&hit->item, value);
-    seen = *hit;
-    seen_value = (struct str){value, hit->item.length};
-}
-
 enum cache_status get_and_copy(struct get_req req) {
-    req.on_hit = copy_hit;
-    return cache_get(ctx, &req);
+    static char value[LARGEST_VALUE];
+    req.with_value = true;
+    enum cache_status status = cache_get(ctx, &req, &seen);
+    if (status == CACHE_OK) {
+        CHECK(seen.item.length <= sizeof value);
+        seen_value = (struct str){value, (size_t)(cache_value_copy(&seen.value, value) - value)};
+        assert_int_equal(seen_value.len, seen.item.length);
+        cache_unpin(ctx, &seen.value);
+    }
+    return status;
 }
 
 void put(uint32_t id, size_t size) {
@@ -88,7 +87,7 @@ uint32_t count_hits(uint32_t first, uint32_t count) {
 
 void pass_ms(uint64_t ms) {
     test_clock_advance(ms);
-    cache_begin(ctx, 0);
+    cache_begin(ctx, NULL);
 }
 
 void pass_seconds(uint64_t seconds) {

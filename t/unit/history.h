@@ -6,7 +6,7 @@
 #include "base/buf.h"
 #include "cache.h"
 
-#define HISTORY_LANES 4
+#define HISTORY_LANES 7
 
 enum call_kind {
     CALL_GET,

@@ -170,7 +170,7 @@ static bool run_script(unsigned failing) {
 
     close(client);
     conn_close_all(&worker);
-    buf_free(&worker.reply.bytes);
+    reply_free(&worker.reply, ctx);
     assert_int_equal(conn_count, 0);
     assert_int_equal(budget_used(), 0);
     for (const char *key = "abc"; *key; key++)
@@ -183,14 +183,13 @@ static bool run_script(unsigned failing) {
 
 static void fail_each_allocation(void) {
     settings.buffer_memory = GB;
-    worker = (struct worker){.base = event_base_new(), .conns_lock = PTHREAD_MUTEX_INITIALIZER};
-    worker.parking.event = event_new(worker.base, -1, 0, conn_run_parked, &worker);
-    ledger_init(&worker.ledger);
+    worker = (struct worker){.base = event_base_new()};
+    assert_true(conns_init(&worker));
     unsigned failing = 1;
     while (run_script(failing))
         failing++;
     assert_true(failing > 5);
-    event_free(worker.parking.event);
+    conns_free(&worker);
     event_base_free(worker.base);
     for (; script_length > 0; script[script_length] = (struct exchange){0}) {
         buf_free(&script[--script_length].request);
@@ -215,7 +214,7 @@ TEST(small_requests_are_answered_truly_or_cut_off) {
 TEST(large_values_are_answered_truly_or_cut_off) {
     add_set_and_get('a', 20 * KB);
     add_set_and_get('a', 700 * KB);
-    add_set_and_get('b', 240 * KB); /* small enough for a draft */
+    add_set_and_get('b', 240 * KB); /* small enough to be read straight into the cache */
     add_set_and_get('b', 700 * KB);
     add_set_and_get('c', 700 * KB);
     fail_each_allocation();

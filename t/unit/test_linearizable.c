@@ -6,8 +6,9 @@
 #include "t/unit/fixture.h"
 #include "t/unit/history.h"
 
-#define RACERS (HISTORY_LANES - 1)
-#define EVICTION_LANE RACERS
+/* Each racer has a lane for its calls. It and the housekeeper have one more, for their evictions.
+ */
+#define RACERS (HISTORY_LANES / 2)
 #define KEYS 256
 #define STEPS 30000
 #define STEPS_PER_PHASE 5000
@@ -30,50 +31,34 @@ static uint64_t instant(void) {
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
-/* The key's lock is held, and guards this lane. */
+/* An eviction is announced after it has happened, and before the evicting call returns. */
+static _Thread_local uint64_t step_began;
+static _Thread_local unsigned eviction_lane = 2 * RACERS;
+
 static void record_eviction(struct cache_ctx *evictor, const struct cache_event *event) {
     uint32_t id;
     (void)evictor;
     memcpy(&id, event->key.at, sizeof id);
     if (id >= KEYS)
         return;
-    uint64_t now = instant();
-    history_add(&histories[id], EVICTION_LANE,
-                &(struct call){.kind = CALL_EVICT, .began = now, .ended = now});
+    history_add(&histories[id], eviction_lane,
+                &(struct call){.kind = CALL_EVICT, .began = step_began, .ended = instant()});
 }
 
-struct reading {
-    struct call *call;
-    const struct item *pinned;
-    struct iovec runs[64];
-    size_t run_count;
-};
-
-static void on_hit(void *context, const struct cache_hit *hit) {
-    static _Thread_local char copy[LARGEST_VALUE];
-    struct reading *reading = context;
-    reading->call->cas = hit->item.cas;
-    reading->run_count = cache_value_pin(&hit->item, reading->runs, COUNT_OF(reading->runs));
-    if (reading->run_count > 0) {
-        reading->pinned = hit->item.stored;
-    } else {
-        cache_value_copy(&hit->item, copy);
-        reading->runs[reading->run_count++] = (struct iovec){copy, hit->item.length};
-    }
-}
-
-/* A pinned value is read after the lock has gone, as a reply is. */
+/* The value is read after the lock has gone, as a reply is. */
 static enum cache_status read_key(struct racer *racer, uint32_t id, struct call *call) {
-    struct reading reading = {.call = call};
-    struct get_req req = {.key = key_of(id), .on_hit = on_hit, .context = &reading};
+    struct get_req req = {.key = key_of(id), .with_value = true};
     req.touch = call->kind == CALL_EXPIRE || random_below(&racer->random, 4) == 0;
     req.exptime = call->kind == CALL_EXPIRE ? -1 : clock_wall_us() / 1000000 + 20 * YEAR;
     cache_prefetch(&req.key, 1);
-    enum cache_status status = cache_get(racer->ctx, &req);
-    for (struct iovec *run = reading.runs; run < reading.runs + reading.run_count; run++)
-        call->digest = digest_more(call->digest, (struct str){run->iov_base, run->iov_len});
-    if (reading.pinned)
-        cache_unpin(racer->ctx, reading.pinned);
+    struct cache_hit hit;
+    enum cache_status status = cache_get(racer->ctx, &req, &hit);
+    if (status == CACHE_OK) {
+        call->cas = hit.item.cas;
+        for (struct cache_value rest = hit.value; rest.segment.at; cache_value_next(&rest))
+            call->digest = digest_more(call->digest, rest.segment);
+        cache_unpin(racer->ctx, &hit.value);
+    }
     return status;
 }
 
@@ -107,7 +92,7 @@ static void make_call(struct racer *racer) {
     if (call.kind == CALL_SET && size % 3 == 0)
         call.value = STR("98");
 
-    call.began = instant();
+    step_began = call.began = instant();
     if (call.kind == CALL_GET || call.kind == CALL_EXPIRE)
         call.status = read_key(racer, id, &call);
     else if (call.kind == CALL_DELETE)
@@ -134,13 +119,15 @@ static void add_pressure(struct racer *racer, unsigned step) {
     struct store_req req = {.key = key_of(KEYS + step * RACERS + racer->lane),
                             .value = value_of(step, size),
                             .exptime = step % 8 == 0};
+    step_began = instant();
     CHECK(cache_store(racer->ctx, &req, &(struct cache_result){0}) == CACHE_OK);
 }
 
 static void *race(void *context) {
     struct racer *racer = context;
+    eviction_lane = RACERS + racer->lane;
     for (unsigned step = 1; step <= STEPS; step++) {
-        cache_begin(racer->ctx, 0);
+        cache_begin(racer->ctx, NULL);
         make_call(racer);
         add_pressure(racer, step);
         if (step % (3 * STEPS_PER_PHASE) == 100 * (1 + racer->lane))
@@ -160,6 +147,7 @@ static void keep_house(void) {
     struct cache_cursor cursor = {0};
     for (uint64_t turn = 0; finished < RACERS; turn++) {
         test_clock_advance(10);
+        step_began = instant();
         cache_upkeep(ctx);
         if (!cache_walk(ctx, &cursor, spare, NULL))
             cursor = (struct cache_cursor){0};
@@ -187,7 +175,8 @@ TEST(racing_threads_see_one_order_of_events) {
     for (uint32_t id = 0; id < KEYS; id++) {
         if (!history_is_linearizable(&histories[id]))
             fail_msg("no order explains the history of key %u", id);
-        evicted_keys += history_call(&histories[id], EVICTION_LANE, 0) != NULL;
+        for (unsigned lane = RACERS; lane < HISTORY_LANES; lane++)
+            evicted_keys += history_call(&histories[id], lane, 0) != NULL;
         history_free(&histories[id]);
     }
     assert_true(evicted_keys > 0);

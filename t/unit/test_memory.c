@@ -36,35 +36,22 @@ static uint32_t use_range(uint32_t first, uint32_t count, size_t size) {
 
 /* Pins */
 
-struct pin {
-    const struct item *item;
-    struct iovec runs[64];
-    size_t run_count;
-};
-
-static void take_pin(void *context, const struct cache_hit *hit) {
-    struct pin *pin = context;
-    pin->item = hit->item.stored;
-    pin->run_count = cache_value_pin(&hit->item, pin->runs, COUNT_OF(pin->runs));
-}
-
-static void check_and_unpin(const struct pin *pin, struct str value) {
-    for (const struct iovec *run = pin->runs; run < pin->runs + pin->run_count; run++) {
-        assert_memory_equal(run->iov_base, value.at, run->iov_len);
-        value = str_skip(value, run->iov_len);
+static void check_and_unpin(const struct cache_value *pin, struct str value) {
+    for (struct cache_value rest = *pin; rest.segment.at; cache_value_next(&rest)) {
+        assert_memory_equal(rest.segment.at, value.at, rest.segment.len);
+        value = str_skip(value, rest.segment.len);
     }
     assert_int_equal(value.len, 0);
-    cache_unpin(ctx, pin->item);
+    cache_unpin(ctx, pin);
 }
 
 TEST(pins_outlast_replacement_deletion_and_eviction) {
-    struct pin pins[6];
+    struct cache_hit hits[6];
     open_cache(2 * MB);
     put_range(0, 3, 50 * KB);
-    for (uint32_t i = 0; i < COUNT_OF(pins); i++) {
-        struct get_req req = {.key = key_of(i % 3), .on_hit = take_pin, .context = &pins[i]};
-        req.peek = true;
-        assert_int_equal(cache_get(ctx, &req), CACHE_OK);
+    for (uint32_t i = 0; i < COUNT_OF(hits); i++) {
+        struct get_req req = {.key = key_of(i % 3), .with_value = true, .peek = true};
+        assert_int_equal(cache_get(ctx, &req, &hits[i]), CACHE_OK);
     }
     assert_int_equal(STORE(0, .value = value_of(99, 50 * KB)), CACHE_OK);
     assert_int_equal(DELETE(1), CACHE_OK);
@@ -73,32 +60,35 @@ TEST(pins_outlast_replacement_deletion_and_eviction) {
         put(id, 100 + id % 1000);
         assert_true(has(id));
     }
-    for (uint32_t i = 0; i < COUNT_OF(pins); i++) {
+    for (uint32_t i = 0; i < COUNT_OF(hits); i++) {
         put(FILLER + i, LARGEST);
-        check_and_unpin(&pins[i], value_of(i % 3, 50 * KB));
+        check_and_unpin(&hits[i].value, value_of(i % 3, 50 * KB));
     }
 }
 
 /* The table */
 
-static void store_from_draft(uint32_t id, struct str value, int64_t exptime) {
-    struct cache_draft draft = {0};
+static void store_from_upload(uint32_t id, struct str value, int64_t exptime) {
+    struct cache_upload upload;
     struct store_req req = {.key = key_of(id), .value = value, .exptime = exptime};
-    assert_true(cache_draft_begin(ctx, &req, 100, &draft));
-    for (struct iovec run; cache_draft_room(&draft, &run, 1) > 0; draft.filled += run.iov_len)
-        memcpy(run.iov_base, value.at + draft.filled, run.iov_len);
+    assert_true(cache_upload_begin(ctx, &req, &upload));
+    for (struct cache_value to = cache_upload_value(&upload); to.segment.at;
+         cache_value_next(&to)) {
+        memcpy((char *)to.segment.at, value.at, to.segment.len);
+        value = str_skip(value, to.segment.len);
+    }
     req.value.at = NULL;
-    req.draft = &draft;
+    req.upload = &upload;
     assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
-    assert_true((draft.item == NULL) == (exptime == 0));
-    cache_draft_end(ctx, &draft);
+    assert_true((upload.item == NULL) == (exptime == 0));
+    cache_upload_end(ctx, &upload);
 }
 
-TEST(a_draft_becomes_the_item_or_is_copied_if_that_needs_another_field) {
+TEST(an_upload_becomes_the_item_or_is_copied_if_that_needs_another_field) {
     open_cache(8 * MB);
     for (uint32_t id = 0; id < 200; id++) {
-        store_from_draft(id % 150, value_of(id % 150, 70 * KB + id * 1001),
-                         id % 2 ? 0 : UINT32_MAX);
+        store_from_upload(id % 150, value_of(id % 150, 70 * KB + id * 1001),
+                          id % 2 ? 0 : UINT32_MAX);
         assert_true(has(id % 150));
     }
 }
@@ -365,7 +355,7 @@ TEST(keys_read_once_half_a_cache_later_are_hits) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(pins_outlast_replacement_deletion_and_eviction),
-        CACHE_TEST(a_draft_becomes_the_item_or_is_copied_if_that_needs_another_field),
+        CACHE_TEST(an_upload_becomes_the_item_or_is_copied_if_that_needs_another_field),
         CACHE_TEST(the_table_grows_and_shrinks_around_its_keys),
         CACHE_TEST(keys_that_stray_are_found_and_leave_no_trace),
         CACHE_TEST(a_walk_shows_each_key_once_while_the_table_changes),

@@ -140,7 +140,7 @@ static void run_model(size_t limit, uint64_t seed) {
     for (int step = 0; step < STEPS; step++) {
         uint32_t id = roll(KEYS);
         ctx = cache_context(roll(FIXTURE_THREADS));
-        cache_begin(ctx, 0);
+        cache_begin(ctx, NULL);
         operations[roll(COUNT_OF(operations))](id, &map[id]);
         if (roll(200) == 0)
             pass_a_second();

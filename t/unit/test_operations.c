@@ -112,7 +112,7 @@ static void check_optional_fields(uint32_t id, size_t size, unsigned extras) {
     assert_true(!own_cas || result.cas == own_cas);
     for (int round = 0; round < 2; round++) {
         assert_holds(id, value_of(id, size));
-        assert_int_equal(seen.item.stored->extras & extras, extras);
+        assert_true(seen.item.size >= sizeof(struct item) + sizeof id + extras_size(extras) + size);
         assert_int_equal(seen.item.flags, flags);
         assert_int_equal(seen.item.cas, result.cas);
         assert_int_equal(cache_expiry_date(seen.item.expires), date);

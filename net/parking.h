@@ -1,0 +1,37 @@
+/* parking.h: runs the short requests of several connections as one batch.
+ *
+ * A single request spends much of its time waiting for its bucket and its item to come from RAM. So
+ * a connection that has read a short request parks it, until the worker has read from its other
+ * ready connections too. Their keys are then prefetched together, as those of a pipeline are.
+ *
+ * Threads: each worker has one. A parked connection is resumed before the worker next polls. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "net/inbox.h"
+#include "proto.h"
+
+#define PARKED_MAX 16
+#define PARKED_BYTES_MAX (2 * KB)
+
+_Static_assert(PARKED_MAX <= CACHE_BATCH, "their keys are prefetched in one call");
+_Static_assert(PARKED_BYTES_MAX < INBOX_HEAD_BYTES, "a read that was cut short is not parked");
+
+struct parking {
+    void (*resume)(struct session *session); /* which may not park it again */
+    struct event *event; /* made active to resume them, behind all that are active already */
+    size_t count;
+    struct session *sessions[PARKED_MAX];
+    struct str inputs[PARKED_MAX];
+    char bytes[PARKED_MAX][PARKED_BYTES_MAX];
+};
+
+/* For a zeroed struct. Whether or not it succeeds, parking_free() undoes it. */
+bool parking_init(struct parking *parking, struct event_base *base,
+                  void (*resume)(struct session *session));
+void parking_free(struct parking *parking);
+
+/* Copies the input out of the worker's buffer, and points `input` at the copy. If that fills the
+ * parking, all its sessions are resumed before this returns. */
+void parking_add(struct parking *parking, struct session *session, struct str *input);
