@@ -126,12 +126,15 @@ static void add_overflow(const struct stripe *stripe, uint64_t hash, const struc
         overflow->reach += overflow_reach(*overflow) < ++distance;
 }
 
-void assoc_replace(struct slot slot, struct item *item) {
-    uint64_t ref = slabs_ref(item);
+static void set_ref(struct slot slot, uint64_t ref) {
     unsigned shift = 4 * slot.index;
+    uint32_t others = slot.bucket->ref_high & ~(15U << shift);
     slot.bucket->ref_low[slot.index] = (uint32_t)ref;
-    slot.bucket->ref_high = (slot.bucket->ref_high & ~(15U << shift)) | (uint32_t)(ref >> 32)
-                                                                            << shift;
+    slot.bucket->ref_high = others | (uint32_t)(ref >> 32) << shift;
+}
+
+void assoc_replace(struct slot slot, struct item *item) {
+    set_ref(slot, slabs_ref(item));
 }
 
 void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct item *item,
@@ -144,24 +147,36 @@ void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct
     assoc_replace(room, item);
 }
 
-/* A ghost lives in its home bucket or nowhere. */
-static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t history) {
-    struct slot room = room_in(assoc_home(stripe, hash), hash);
-    if (room.bucket) {
-        room.bucket->tags[room.index] = TAG_GHOST;
-        room.bucket->ref_low[room.index] = hash_position(hash);
-        *slot_history(room) = history;
-    }
+static void make_ghost(struct slot slot, uint64_t hash, uint16_t history, enum ghost ghost) {
+    slot.bucket->tags[slot.index] = TAG_GHOST;
+    *slot_history(slot) = history;
+    set_ref(slot, (uint64_t)ghost << 32 | hash_position(hash));
 }
 
-void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost) {
-    struct bucket *home = assoc_home(stripe, hash);
-    struct overflow *overflow = &home->overflows[hash_overflow_index(hash)];
-    if (slot.bucket != home && overflow->count != OVERFLOW_STUCK && --overflow->count == 0)
-        overflow->reach = 0;
+/* A ghost lives in its home bucket or nowhere. */
+static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t history, enum ghost ghost) {
+    struct slot room = room_in(assoc_home(stripe, hash), hash);
+    if (room.bucket)
+        make_ghost(room, hash, history, ghost);
+}
+
+void assoc_remove_ghost(struct slot slot) {
     slot.bucket->tags[slot.index] = TAG_EMPTY;
-    if (leave_ghost)
-        add_ghost(stripe, hash, *slot_history(slot));
+}
+
+void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, enum ghost ghost) {
+    struct bucket *home = assoc_home(stripe, hash);
+    slot.bucket->tags[slot.index] = TAG_EMPTY;
+    if (likely(slot.bucket == home)) {
+        if (ghost != NO_GHOST)
+            make_ghost(slot, hash, *slot_history(slot), ghost);
+        return;
+    }
+    struct overflow *overflow = &home->overflows[hash_overflow_index(hash)];
+    if (overflow->count != OVERFLOW_STUCK && --overflow->count == 0)
+        overflow->reach = 0;
+    if (ghost != NO_GHOST)
+        add_ghost(stripe, hash, *slot_history(slot), ghost);
 }
 
 uint32_t assoc_rows(void) {
@@ -200,7 +215,9 @@ bool assoc_warm_step(void) {
 struct occupant {
     struct item *item; /* NULL for a ghost */
     uint16_t history;
-    uint32_t position; /* a ghost's */
+    /* A ghost's. */
+    uint8_t ghost;
+    uint32_t position;
 };
 
 /* Lists the items from the start of `occupants`, and the ghosts from its end. */
@@ -211,11 +228,11 @@ static void list_occupants(const struct stripe *stripe, struct occupant *occupan
         __builtin_prefetch(
             assoc_bucket(stripe, MIN(row + PREFETCH_AHEAD, assoc_rows_of(stripe) - 1)));
         FOR_EACH_SLOT (index, bucket_items(bucket))
-            occupants[(*items)++] =
-                (struct occupant){bucket_item(bucket, index), bucket->history[index], 0};
+            occupants[(*items)++] = (struct occupant){.item = bucket_item(bucket, index),
+                                                      .history = bucket->history[index]};
         FOR_EACH_SLOT (index, bucket_match(bucket, TAG_GHOST))
-            occupants[--*first_ghost] =
-                (struct occupant){NULL, bucket->history[index], bucket->ref_low[index]};
+            occupants[--*first_ghost] = (struct occupant){
+                NULL, bucket->history[index], bucket_ghost(bucket, index), bucket->ref_low[index]};
     }
 }
 
@@ -240,7 +257,8 @@ bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
                      occupants[i].history);
     }
     for (size_t i = first_ghost; i < slots; i++)
-        add_ghost(stripe, (uint64_t)occupants[i].position << 32, occupants[i].history);
+        add_ghost(stripe, (uint64_t)occupants[i].position << 32, occupants[i].history,
+                  occupants[i].ghost);
     free(occupants);
     return true;
 }

@@ -16,6 +16,9 @@
 
 enum { TAG_EMPTY, TAG_GHOST, TAG_FIRST_ITEM };
 
+/* What a removed key leaves behind. A ghost keeps this in its four bits of ref_high. */
+enum ghost { GHOST_EVICTED, GHOST_EXPIRED, NO_GHOST };
+
 /* Counts keys that have this bucket as their home but found it full, and so lie further down. Each
  * bucket has four such counts, and a key's hash picks one. A lookup that sees a count of 0 stops.
  */
@@ -56,6 +59,10 @@ ALWAYS_INLINE slot_set bucket_items(const struct bucket *bucket) {
 
 ALWAYS_INLINE bool bucket_is_full(const struct bucket *bucket) {
     return bucket_items(bucket) == (1 << BUCKET_SLOTS) - 1;
+}
+
+ALWAYS_INLINE enum ghost bucket_ghost(const struct bucket *bucket, unsigned index) {
+    return bucket->ref_high >> 4 * index & 15;
 }
 
 ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned index) {
@@ -133,7 +140,8 @@ void assoc_insert(struct stripe *stripe, uint64_t hash, struct slot room, struct
                   uint16_t history);
 
 void assoc_replace(struct slot slot, struct item *item);
-void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, bool leave_ghost);
+void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, enum ghost ghost);
+void assoc_remove_ghost(struct slot slot);
 
 /* Sizing. One thread at a time changes the number of rows, and needs no stripe for that. */
 

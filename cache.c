@@ -143,7 +143,7 @@ static void count_get(struct entry *entry, const struct get_req *req, const stru
     else if (entry->item)
         group_inc(stats, hit->item.group, get_hits);
     else
-        stat_inc(stats, get_misses);
+        entry_count_miss(entry);
     if (req->with_value || req->misses_as_get)
         ANNOUNCE(entry, EVENT_GET);
 }
@@ -409,6 +409,8 @@ HOT_PATH enum cache_status cache_delete(struct cache_ctx *ctx, const struct dele
         ANNOUNCE(&entry, EVENT_DELETE, .status = status, .delete = req);
     if (status == CACHE_NOT_FOUND || status == CACHE_EXISTS) {
         stat_inc(&ctx->stats, delete_misses);
+        if (status == CACHE_NOT_FOUND)
+            entry_forget(&entry);
     } else {
         group_add(&ctx->stats, group_of(&entry), delete_hits, !req->invalidate);
         stat_add(&ctx->stats, total_items, req->empty && status == CACHE_OK);

@@ -20,7 +20,9 @@
 /* The most keys that cache_prefetch() takes at once. */
 #define CACHE_BATCH 32
 
+struct buf;
 struct cache_ctx;
+struct settings;
 struct item;
 struct piece;
 
@@ -323,6 +325,8 @@ size_t cache_limit_max(void);
 void cache_set_limit(size_t bytes);
 
 struct cache_usage {
+    uint64_t
+        used_bytes; /* of the limit: the items' chunks, and all that is set aside beside them */
     uint64_t page_size;
     uint64_t resident_bytes; /* of pages */
     uint64_t pooled_pages;
@@ -338,6 +342,40 @@ struct cache_usage {
 };
 
 void cache_usage(struct cache_usage *usage);
+
+/* Reserves, and what other limits would do */
+
+#define CACHE_RESERVES_MAX 64
+
+/* Whether the --reserve options of `next` are well formed and fit its limit. Needs no open cache.
+ */
+bool cache_check_reserves(const struct settings *next, struct buf *why);
+
+struct cache_reserve {
+    struct str prefix;
+    uint64_t size;
+    uint64_t bytes, items, evictions;
+};
+
+/* They are numbered from 0. False beyond the last. */
+bool cache_reserve(unsigned number, struct cache_reserve *reserve);
+
+#define CACHE_SIZING_POINTS 8
+
+struct cache_sizing {
+    uint64_t megabytes; /* the present limit */
+    uint64_t gets;
+    unsigned count; /* 0 if there have been too few gets to tell */
+    /* In rising order: how many of the gets would have hit under another limit. */
+    struct cache_sizing_point {
+        uint64_t megabytes, hits;
+    } points[CACHE_SIZING_POINTS];
+};
+
+void cache_sizing(struct cache_sizing *sizing);
+
+/* For `stats reset`: restarts the counting of the two reports above. */
+void cache_reset_stats(void);
 
 /* Checks that table, items, pages and counters agree, and that nothing is pinned or has leaked.
  * Returns NULL or the first fault. For tests, while no other thread uses the cache. */

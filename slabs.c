@@ -181,6 +181,15 @@ void slabs_set_aside(enum aside_use use, size_t bytes) {
     set_budget(&pool.set_aside[use], bytes);
 }
 
+size_t slabs_aside_bytes(void) {
+    size_t bytes = 0;
+    pthread_mutex_lock(&pool.lock);
+    for (size_t use = 0; use < ASIDE_USES; use++)
+        bytes += pool.set_aside[use];
+    pthread_mutex_unlock(&pool.lock);
+    return bytes;
+}
+
 bool slabs_over_budget(void) {
     return pool.resident > pool.allowed;
 }

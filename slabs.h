@@ -97,6 +97,7 @@ bool slabs_drain_end(const struct page_view *page);
 enum aside_use { ASIDE_TABLE, ASIDE_DICTIONARIES, ASIDE_FLASH, ASIDE_USES };
 void slabs_set_limit(size_t limit);
 void slabs_set_aside(enum aside_use use, size_t bytes);
+size_t slabs_aside_bytes(void);
 bool slabs_over_budget(void);
 /* The bytes of the pages that no class has yet, within the budget. */
 size_t slabs_room(void);

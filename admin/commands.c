@@ -236,7 +236,7 @@ static void admin_extstore(struct session *session, struct request *request) {
 
 const struct command admin_commands[] = {
     COMMAND("stats", admin_stats,
-            "[settings|items|slabs|sizes|conns|hotkeys|reset|detail <on|off|dump>|"
+            "[settings|items|slabs|sizes|sizing|reserves|conns|hotkeys|reset|detail <on|off|dump>|"
             "cachedump <group> <limit>]",
             .max_args = ANY_ARGS),
     COMMAND("watch", watch_command,

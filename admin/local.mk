@@ -7,6 +7,7 @@ libprotocol_a_SOURCES += \
 	admin/hotkeys.c admin/hotkeys.h admin/job.h admin/prefix.c admin/prefix.h \
 	admin/prometheus.c admin/prometheus.h admin/report.c admin/report.h admin/sizes.c admin/sizes.h \
 	admin/snapshot.c admin/snapshot.h admin/watch.c admin/watch.h
+libprotocol_a_SOURCES += admin/capacity.c admin/capacity.h
 if HAVE_SASL
 libprotocol_a_SOURCES += admin/cyrus.c
 endif

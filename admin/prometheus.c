@@ -1,5 +1,6 @@
 #include "admin/prometheus.h"
 
+#include "admin/capacity.h"
 #include "admin/latency.h"
 #include "admin/snapshot.h"
 
@@ -53,5 +54,6 @@ void prometheus_render(struct buf *out) {
                 put_sample(&page, info->group_metric, info, group);
         }
     }
+    capacity_render(out);
     latency_render(&page.snapshot.totals, out);
 }

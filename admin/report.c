@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "admin/capacity.h"
 #include "admin/detail.h"
 #include "admin/hotkeys.h"
 #include "admin/latency.h"
@@ -175,6 +176,10 @@ static bool send_subject(struct report *report, struct str subject, bool in_text
         send_settings(report);
     } else if (str_is(subject, "sizes")) {
         send_sizes(report);
+    } else if (str_is(subject, "sizing")) {
+        capacity_list_sizing(report->sink, report->context);
+    } else if (str_is(subject, "reserves")) {
+        report->out_of_memory = !capacity_list_reserves(report->sink, report->context);
     } else if (str_is(subject, "conns") && in_text) {
         send_connections(report);
     } else if (str_is(subject, "hotkeys") && settings.dump_enabled) {
@@ -182,6 +187,7 @@ static bool send_subject(struct report *report, struct str subject, bool in_text
         send_hot_keys(report, HOT_BYTES, "bytes");
     } else if (str_is(subject, "reset")) {
         stats_reset();
+        cache_reset_stats();
         latency_reset();
         detail_reset();
     } else {

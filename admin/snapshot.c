@@ -43,6 +43,10 @@ static void compute_commands(struct snapshot *snapshot) {
     const uint64_t *counters = snapshot->totals.counters;
     const uint64_t *sums = snapshot->totals.groups[0];
     values[COMPUTED_cmd_get] = sums[GROUP_COUNTER_get_hits] + counters[COUNTER_get_misses];
+    uint64_t explained =
+        counters[COUNTER_get_misses_evicted] + counters[COUNTER_get_misses_expired];
+    values[COMPUTED_get_misses_other] =
+        counters[COUNTER_get_misses] - MIN(explained, counters[COUNTER_get_misses]);
     values[COMPUTED_cmd_touch] = sums[GROUP_COUNTER_touch_hits] + counters[COUNTER_touch_misses];
     for (unsigned group = 1; group < STAT_GROUPS; group++) {
         const uint64_t *own = snapshot->totals.groups[group];
@@ -68,6 +72,7 @@ static void compute_memory(struct snapshot *snapshot) {
     values[COMPUTED_limit_maxbytes] = (uint64_t)settings.maxbytes;
     values[COMPUTED_lru_crawler_enabled] = (uint64_t)settings.lru_crawler;
     values[COMPUTED_lru_crawler_running] = usage.crawling || dump_is_running();
+    values[COMPUTED_memory_used] = usage.used_bytes;
     values[COMPUTED_hash_bytes] = usage.table_bytes;
     values[COMPUTED_hash_is_expanding] = usage.table_resizing;
     values[COMPUTED_slab_global_page_pool] = usage.pooled_pages;

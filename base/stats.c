@@ -102,3 +102,10 @@ uint64_t stats_level(enum group_counter level) {
     pthread_mutex_unlock(&lock);
     return sum;
 }
+
+uint64_t stats_since_start(enum counter counter) {
+    pthread_mutex_lock(&lock);
+    uint64_t sum = sum_counter(counter);
+    pthread_mutex_unlock(&lock);
+    return sum;
+}

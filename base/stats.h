@@ -111,3 +111,5 @@ void stats_reset(void);
 
 /* One level over all groups, for a fraction of the cost of stats_sum(). */
 uint64_t stats_level(enum group_counter level);
+/* One counter, whatever stats_reset() has done. */
+uint64_t stats_since_start(enum counter counter);

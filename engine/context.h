@@ -22,9 +22,31 @@ struct victim {
 
 struct sweep {
     size_t next_bucket, end_bucket; /* the span of the table that this thread has claimed */
-    int64_t threshold;              /* the highest rank that it evicts */
+    uint32_t threshold;             /* the highest rank that it evicts */
+    /* Buckets swept since the last eviction: all of them, and those at the highest threshold. */
+    size_t barren, barren_at_top;
+    int oldest_protected; /* the highest age that it has passed over as protected, or -1 */
+    uint32_t ages_waived; /* how many of the protected ages it may take, as a last resort */
+    uint32_t waived_in;   /* the generation for which that holds */
     unsigned next_victim, victim_count;
     struct victim victims[VICTIMS_WANTED + SWEEP_STRIDE * BUCKET_SLOTS];
+};
+
+/* One thread's share of the counting for a reserve, and what it has seen of that reserve's victims.
+ */
+struct reserve_tally {
+    _Atomic uint64_t bytes, items, evictions;
+    uint64_t stalest, stale_enough; /* among this group of victims, and among the last */
+    uint32_t compared;
+    uint32_t spare_unseen; /* victims to spare before looking at the reserve's use again */
+};
+
+/* The evictions since the last one that engine/sizing.c sampled. */
+struct unsampled {
+    uint64_t bytes;
+    uint32_t evictions;
+    uint32_t gap;    /* how many there are to be */
+    uint32_t weight; /* earlier ones, whose sample found no place */
 };
 
 struct cache_ctx {
@@ -37,6 +59,7 @@ struct cache_ctx {
     uint32_t until_sample; /* operations */
     uint32_t until_resize; /* new keys */
     uint64_t random;
+    struct unsampled unsampled;
     struct sweep sweep;
     struct stats stats;
     /* For each group: the second of its last eviction here, above how long that item was idle. */
@@ -48,6 +71,7 @@ struct cache_ctx {
     struct buf noted_events;
     int64_t mistaken_ttl; /* one that is yet to be logged, or 0 */
     char value_buffer[CACHE_PIN_MIN];
+    struct reserve_tally reserves[CACHE_RESERVES_MAX];
 } __attribute__((aligned(CACHE_LINE)));
 
 /* All contexts, fixed by cache_open(). */
@@ -55,3 +79,11 @@ extern struct contexts {
     struct cache_ctx *all;
     unsigned count;
 } contexts;
+
+/* The thread's next pseudo-random number (xorshift64). */
+static inline uint64_t context_random(struct cache_ctx *ctx) {
+    ctx->random ^= ctx->random << 13;
+    ctx->random ^= ctx->random >> 7;
+    ctx->random ^= ctx->random << 17;
+    return ctx->random;
+}

@@ -2,39 +2,44 @@
 
 #include "engine/events.h"
 #include "engine/page_expiry.h"
+#include "engine/reserve.h"
+#include "engine/sizing.h"
 
 /* Counts an item in or out of the cache, and returns its size. */
 ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, bool in) {
     size_t size = item_size(item);
     group_add(&ctx->stats, item_group(size), curr_items, in ? 1 : -(uint64_t)1);
     group_add(&ctx->stats, item_group(size), bytes, in ? size : -size);
+    if (unlikely(reserve_count > 0))
+        reserve_account(ctx, item, in);
     enum cache_event_kind kind = in ? EVENT_LINK : EVENT_UNLINK;
     if (events_wanted(kind))
         events_note(ctx, item, (struct cache_event){.kind = kind});
     return size;
 }
 
-static void unlink_item(struct entry *entry, bool leave_ghost) {
+static void unlink_item(struct entry *entry, enum ghost ghost) {
     CHECK(stripe_is_locked(entry->stripe));
-    assoc_remove(entry->stripe, entry->key.hash, entry->slot, leave_ghost);
+    assoc_remove(entry->stripe, entry->key.hash, entry->slot, ghost);
     account(entry->ctx, entry->item, false);
     item_discard(entry->item, &entry->ctx->chunks);
     entry->item = NULL;
 }
 
 void entry_delete(struct entry *entry) {
-    unlink_item(entry, false);
+    unlink_item(entry, NO_GHOST);
 }
 
 bool entry_reclaim(struct entry *entry, bool by_crawler) {
     struct stats *stats = &entry->ctx->stats;
-    if (item_fate(entry->ctx, entry->stripe, entry->item) == LOOKUP_FOUND)
+    enum cache_lookup fate = item_fate(entry->ctx, entry->stripe, entry->item);
+    if (fate == LOOKUP_FOUND)
         return false;
     unsigned group = item_group(item_size(entry->item));
     group_inc(stats, group, reclaimed);
     group_add(stats, group, crawler_reclaimed, by_crawler);
     group_add(stats, group, expired_unfetched, !(entry->item->marks & MARK_FETCHED));
-    unlink_item(entry, false);
+    unlink_item(entry, fate == LOOKUP_EXPIRED ? GHOST_EXPIRED : NO_GHOST);
     return true;
 }
 
@@ -51,7 +56,10 @@ void entry_evict(struct entry *entry) {
     group_add(stats, group, evicted_unfetched, !(entry->item->marks & MARK_FETCHED));
     if (events_wanted(EVENT_EVICT))
         events_note(entry->ctx, entry->item, (struct cache_event){.kind = EVENT_EVICT});
-    unlink_item(entry, true);
+    if (unlikely(reserve_count > 0))
+        reserve_count_eviction(entry->ctx, entry->item);
+    sizing_note_eviction(entry->ctx, entry->key.hash, entry->item);
+    unlink_item(entry, GHOST_EVICTED);
 }
 
 void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe, struct slot slot,
@@ -78,9 +86,35 @@ void entry_lock(struct entry *entry) {
 }
 
 void entry_note_demand(struct entry *entry) {
-    struct slot slot = entry->item ? entry->slot : assoc_find_ghost(entry->stripe, entry->key.hash);
+    struct policy_tally *tally = &entry->ctx->tally;
+    if (entry->item) {
+        policy_hit(tally, slot_history(entry->slot), item_size(entry->item));
+        return;
+    }
+    struct slot slot = assoc_find_ghost(entry->stripe, entry->key.hash);
+    if (slot.bucket && bucket_ghost(slot.bucket, slot.index) == GHOST_EVICTED)
+        policy_hit_ghost(tally, slot_history(slot));
+}
+
+void entry_count_miss(struct entry *entry) {
+    struct stats *stats = &entry->ctx->stats;
+    struct slot slot = assoc_find_ghost(entry->stripe, entry->key.hash);
+    enum ghost ghost = slot.bucket ? bucket_ghost(slot.bucket, slot.index) : NO_GHOST;
+    struct lasting_ghost *lasting = sizing_find_ghost(entry->key.hash);
+    stat_inc(stats, get_misses);
+    if (entry->lookup == LOOKUP_EXPIRED || ghost == GHOST_EXPIRED)
+        stat_inc(stats, get_misses_expired);
+    else if (ghost == GHOST_EVICTED || lasting)
+        stat_inc(stats, get_misses_evicted);
+    if (lasting)
+        sizing_hit_ghost(entry->ctx, lasting);
+}
+
+void entry_forget(struct entry *entry) {
+    struct slot slot = assoc_find_ghost(entry->stripe, entry->key.hash);
     if (slot.bucket)
-        policy_hit(&entry->ctx->tally, slot_history(slot));
+        assoc_remove_ghost(slot);
+    sizing_forget_key(entry->key.hash);
 }
 
 /* A Lamport clock: unique because each thread has its own residue, and rising for any one key
@@ -149,6 +183,7 @@ static void install(struct entry *entry, struct item *item, size_t size, bool fr
     entry->item = item;
     if (!old) {
         assoc_insert(entry->stripe, entry->key.hash, entry->slot, item, history);
+        sizing_forget_key(entry->key.hash);
         entry->added = true;
         return;
     }
@@ -184,7 +219,9 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
     item->kind = CHUNK_LINKED;
     apply_meta(entry, item, &spec->meta);
     size_t size = account(ctx, item, true);
-    ctx->tally.filled += size - MIN(size, old_size);
+    if (old)
+        policy_renew(&ctx->tally, slot_history(entry->slot), MIN(size, old_size));
+    policy_fill(&ctx->tally, old_size, size);
     install(entry, item, size, ghost.bucket != NULL);
     return true;
 }
@@ -197,7 +234,7 @@ bool entry_write(struct entry *entry, const struct item_spec *spec) {
         return write_anew(entry, spec, shape);
     item_fill(old, spec, shape);
     apply_meta(entry, old, &spec->meta);
-    *slot_history(entry->slot) = history_renewed(*slot_history(entry->slot), 0);
+    policy_renew(&entry->ctx->tally, slot_history(entry->slot), item_size(old));
     return true;
 }
 

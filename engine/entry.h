@@ -64,6 +64,13 @@ bool entry_update(struct entry *entry, const struct item_meta *meta);
 /* Counts a hit on the item for the eviction policy, or a miss against the key's ghost. */
 void entry_note_demand(struct entry *entry);
 
+/* Counts a get that found no item, and its cause as far as the key's ghost tells. */
+void entry_count_miss(struct entry *entry);
+
+/* For a key that has no item and is deleted all the same: a later miss is then no eviction's fault.
+ */
+void entry_forget(struct entry *entry);
+
 void entry_delete(struct entry *entry);
 void entry_evict(struct entry *entry);
 

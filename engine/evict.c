@@ -1,7 +1,9 @@
-/* Victims are found by a hand that sweeps the table, which is in random order and holds the
- * histories side by side. It takes what ranks at or below a threshold. The threshold rises while
- * the hand finds nothing and falls with each byte that it frees, and so settles where one round of
- * the table frees an eighth of the memory: the least valuable eighth. */
+/* Victims are found by a hand that sweeps the table, as in CLOCK. The table is in random order and
+ * holds the keys' histories side by side, so the hand samples many keys for each cache miss.
+ *
+ * The hand takes what ranks at or below a threshold. The threshold rises with each bucket swept and
+ * falls with each byte freed. So it settles where one round of the table frees an eighth of the
+ * memory, and that is the least valuable eighth. */
 #include "engine/evict.h"
 
 #include "engine/crawler.h"
@@ -9,22 +11,26 @@
 #include "engine/events.h"
 #include "engine/ladder.h"
 #include "engine/rebalance.h"
+#include "engine/reserve.h"
 
 #define ROUNDS_PER_TURNOVER 8
-/* For each bucket swept: the threshold doubles over 512 of them. */
+/* The threshold rises by this much for each bucket swept, and so doubles over 512 of them. */
 #define THRESHOLD_STEP (RANK_OCTAVE >> 9)
 #define THRESHOLD_FALL_MAX (4.0 * RANK_OCTAVE)
+/* After this many buckets without an eviction, it rises HASTE times as fast. */
+#define SWEEP_LONG 2048
+#define HASTE 8
+/* After this many buckets, a sweep makes do with one victim. */
+#define SWEEP_SHORT 64
 /* Buckets that a thread claims from the shared hand at a time. */
 #define SPAN 512
-/* A sweep makes do with one victim after the first of these numbers of buckets, and gives up
- * after the second. */
-#define SWEEP_SHORT 64
-#define SWEEP_LONG 2048
 #define PREFETCH_AHEAD 16
 /* Small items go a few at a time, so that the next stores find room at their first try. */
 #define FREED_PER_STEP 512
 
 static _Atomic size_t hand;
+
+/* Finding victims, without locks */
 
 /* Returns the next few buckets, and lowers `count` to how many they are. */
 static struct bucket *next_buckets(struct sweep *sweep, size_t size, size_t *count) {
@@ -40,77 +46,81 @@ static struct bucket *next_buckets(struct sweep *sweep, size_t size, size_t *cou
     return &table.buckets[sweep->next_bucket - *count];
 }
 
-ALWAYS_INLINE void queue_victim(struct sweep *sweep, struct slot slot) {
+/* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot
+ * be predicted. */
+ALWAYS_INLINE slot_set items_under_threshold(const struct bucket *bucket, uint32_t threshold) {
+    slot_set low = 0;
+#pragma GCC unroll 8
+    for (unsigned index = BUCKET_SLOTS; index-- > 0;)
+        low = 2 * low + (history_rank(bucket->history[index]) <= threshold);
+    return low & bucket_items(bucket);
+}
+
+/* Queues the slot's item unless it is protected, and prefetches what its eviction will write. */
+ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
+    uint16_t history = *slot_history(slot);
+    unsigned age = history_age(history, policy.generation);
+    if (unlikely(age + sweep->ages_waived < policy.protected_ages)) {
+        sweep->oldest_protected = MAX(sweep->oldest_protected, (int)age);
+        return;
+    }
     const struct item *item = bucket_item(slot.bucket, slot.index);
-    prefetch_bytes(item, history_size_bound(*slot_history(slot)), TO_WRITE); /* to be reused */
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
+    prefetch_bytes(item, history_size_bound(history), TO_WRITE); /* the next store will fill it */
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
     if (slot.bucket >= table.buckets + table.pitch) /* its likeliest home, if it has overflowed */
         prefetch_to_write(slot.bucket - table.pitch);
-    sweep->victims[sweep->victim_count++] =
-        (struct victim){stripe, slot, item, *slot_history(slot)};
+    sweep->victims[sweep->victim_count++] = (struct victim){stripe, slot, item, history};
 }
 
-/* Ranks all eight slots, used or not: that is quicker than a loop whose length cannot
- * be predicted. */
-ALWAYS_INLINE slot_set items_under_threshold(const struct bucket *bucket, uint32_t generation,
-                                             int64_t threshold) {
-    slot_set cheap = 0;
-#pragma GCC unroll 8
-    for (unsigned index = BUCKET_SLOTS; index-- > 0;)
-        cheap = 2 * cheap + (history_rank(bucket->history[index], generation) <= threshold);
-    return cheap & bucket_items(bucket);
+static void raise_threshold(struct sweep *sweep, size_t buckets) {
+    size_t step = sweep->barren < SWEEP_LONG ? THRESHOLD_STEP : HASTE * THRESHOLD_STEP;
+    sweep->barren += buckets;
+    sweep->barren_at_top += sweep->threshold == RANK_MAX ? buckets : 0;
+    sweep->threshold = (uint32_t)MIN(sweep->threshold + step * buckets, RANK_MAX);
 }
 
-UNLOCKED_HINT static void sweep_to_threshold(struct sweep *sweep) {
+static void lower_threshold(struct sweep *sweep, size_t freed) {
+    double buckets_paid_for = (double)(freed * ROUNDS_PER_TURNOVER) * (double)assoc_bucket_count() /
+                              (double)load_relaxed(&policy.memory);
+    uint32_t fall = (uint32_t)MIN(buckets_paid_for * THRESHOLD_STEP, THRESHOLD_FALL_MAX);
+    sweep->threshold -= MIN(fall, sweep->threshold);
+    sweep->barren = sweep->barren_at_top = 0;
+}
+
+/* Refills the queue. False once a whole round at the highest threshold has freed nothing. */
+UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
     size_t size = assoc_bucket_count();
-    uint32_t generation = load_relaxed(&policy.generation);
-    for (size_t swept = 0, count; swept < MIN(size, SWEEP_LONG); swept += count) {
-        if (sweep->victim_count >= (swept < SWEEP_SHORT ? VICTIMS_WANTED : 1))
+    sweep->next_victim = sweep->victim_count = 0;
+    for (size_t swept = 0, count; sweep->barren_at_top < size + SPAN; swept += count) {
+        if (sweep->victim_count >= (swept < MIN(size, SWEEP_SHORT) ? VICTIMS_WANTED : 1))
             break;
         count = SWEEP_STRIDE;
         struct bucket *buckets = next_buckets(sweep, size, &count);
-        sweep->threshold = MIN(sweep->threshold + THRESHOLD_STEP * (int64_t)count, INT32_MAX);
-        uint64_t cheap = 0;
+        raise_threshold(sweep, count);
+        uint64_t low = 0;
         for (size_t i = 0; i < count; i++) {
             __builtin_prefetch(&buckets[i + PREFETCH_AHEAD]);
-            cheap |= (uint64_t)items_under_threshold(&buckets[i], generation, sweep->threshold)
-                     << i * BUCKET_SLOTS;
+            low |= (uint64_t)items_under_threshold(&buckets[i], sweep->threshold)
+                   << i * BUCKET_SLOTS;
         }
-        for (; cheap != 0; cheap &= cheap - 1) {
-            unsigned place = (unsigned)__builtin_ctzll(cheap);
-            queue_victim(sweep,
-                         (struct slot){&buckets[place / BUCKET_SLOTS], place % BUCKET_SLOTS});
-        }
-    }
-}
-
-/* For when the threshold has fallen far behind: takes the lowest rank in sight as the new one. */
-UNLOCKED_HINT static void sweep_for_lowest(struct sweep *sweep) {
-    size_t size = assoc_bucket_count();
-    uint32_t generation = load_relaxed(&policy.generation);
-    struct slot lowest = {0};
-    for (size_t swept = 0; swept < size + SPAN && (swept < SWEEP_LONG || !lowest.bucket); swept++) {
-        struct bucket *bucket = next_buckets(sweep, size, &(size_t){1});
-        FOR_EACH_SLOT (index, bucket_items(bucket)) {
-            uint32_t rank = history_rank(bucket->history[index], generation);
-            if (!lowest.bucket || rank < sweep->threshold) {
-                lowest = (struct slot){bucket, index};
-                sweep->threshold = rank;
-            }
+        for (; low != 0; low &= low - 1) {
+            unsigned place = (unsigned)__builtin_ctzll(low);
+            consider_victim(sweep,
+                            (struct slot){&buckets[place / BUCKET_SLOTS], place % BUCKET_SLOTS});
         }
     }
-    if (lowest.bucket)
-        queue_victim(sweep, lowest);
-}
-
-static bool find_victims(struct sweep *sweep) {
-    sweep->next_victim = sweep->victim_count = 0;
-    sweep_to_threshold(sweep);
-    if (sweep->victim_count == 0)
-        sweep_for_lowest(sweep);
     return sweep->victim_count > 0;
+}
+
+/* Evicting them */
+
+/* A reserve keeps no dead item. */
+static bool is_reserved(struct cache_ctx *ctx, const struct stripe *stripe, struct slot slot) {
+    const struct item *item = bucket_item(slot.bucket, slot.index);
+    return unlikely(reserve_count > 0) && item_fate(ctx, stripe, item) == LOOKUP_FOUND &&
+           reserve_spares(ctx, item, *slot_history(slot));
 }
 
 static void evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot slot) {
@@ -120,7 +130,8 @@ static void evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot
     ladder_demote(&entry);
 }
 
-/* Returns the bytes freed: none if the slot has been hit or changed since the sweep. */
+/* Returns the bytes freed: none if the item is reserved, or the slot has changed since the sweep.
+ */
 static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     const struct bucket *bucket = victim->slot.bucket;
     unsigned index = victim->slot.index;
@@ -128,7 +139,7 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     size_t size = 0;
     stripe_lock(stripe);
     if (bucket->tags[index] >= TAG_FIRST_ITEM && bucket_item(bucket, index) == victim->item &&
-        bucket->history[index] == victim->history) {
+        bucket->history[index] == victim->history && !is_reserved(ctx, stripe, victim->slot)) {
         size = item_size(victim->item);
         evict_slot(ctx, stripe, victim->slot);
     }
@@ -137,20 +148,37 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     return size;
 }
 
+/* Returns false if no item may go. */
 HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     struct sweep *sweep = &ctx->sweep;
+    if (sweep->waived_in != load_relaxed(&policy.generation))
+        sweep->ages_waived = 0;
+    sweep->oldest_protected = -1;
     size_t freed = 0;
     while (freed < FREED_PER_STEP &&
            (sweep->next_victim < sweep->victim_count || (freed == 0 && find_victims(sweep))))
         freed += evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
-    double buckets_paid_for = (double)(freed * ROUNDS_PER_TURNOVER) * (double)assoc_bucket_count() /
-                              (double)settings.maxbytes;
-    sweep->threshold -= (int64_t)MIN(buckets_paid_for * THRESHOLD_STEP, THRESHOLD_FALL_MAX);
+    lower_threshold(sweep, freed);
     return freed > 0;
 }
 
 static bool may_evict(const struct cache_ctx *ctx) {
     return settings.evictions || ctx->evicts_under_any_setting;
+}
+
+/* The last resort, when the memory that is not protected is too little for one item, or is held by
+ * uploads and replies. The oldest protected keys lose their protection until the generation ends.
+ */
+RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
+    struct sweep *sweep = &ctx->sweep;
+    while (sweep->oldest_protected >= 0) {
+        uint32_t ages = policy.protected_ages;
+        sweep->ages_waived = ages - MIN(ages, (uint32_t)sweep->oldest_protected);
+        sweep->waived_in = policy.generation;
+        if (evict_lowest(ctx))
+            return true;
+    }
+    return false;
 }
 
 bool evict_step(struct cache_ctx *ctx) {
@@ -160,7 +188,7 @@ bool evict_step(struct cache_ctx *ctx) {
     size_t pooled = slabs_pooled_pages();
     slabs_recall_all();
     return slabs_pooled_pages() > pooled || rebalance_page(ctx, true) ||
-           crawler_step(ctx, CRAWL_AT_ANY_COST);
+           crawler_step(ctx, CRAWL_AT_ANY_COST) || (may_evict(ctx) && evict_protected(ctx));
 }
 
 static void *take_chunk_or_make_room(void *context, unsigned cls) {
@@ -179,21 +207,41 @@ struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape) {
     return item_alloc(shape, &ctx->chunks, take_chunk_or_make_room, ctx);
 }
 
+/* Finds the lowest rank in the key's home bucket, and goes on down the column while all that it has
+ * seen is protected. Returns false if all is reserved. The slot is none if one has come free. */
+static bool find_neighbour(struct cache_ctx *ctx, const struct stripe *stripe, uint64_t hash,
+                           struct slot *lowest) {
+    struct bucket *bucket = assoc_home(stripe, hash);
+    *lowest = (struct slot){0};
+    for (uint32_t rows = assoc_rows_of(stripe); rows > 0; rows--) {
+        if (!bucket_is_full(bucket)) {
+            *lowest = (struct slot){0};
+            return true;
+        }
+        for (struct slot slot = {bucket, 0}; slot.index < BUCKET_SLOTS; slot.index++) {
+            bool lower = !lowest->bucket ||
+                         history_rank(*slot_history(slot)) < history_rank(*slot_history(*lowest));
+            if (lower && !is_reserved(ctx, stripe, slot))
+                *lowest = slot;
+        }
+        if (lowest->bucket &&
+            history_age(*slot_history(*lowest), policy.generation) >= policy.protected_ages)
+            break;
+        bucket = assoc_below(stripe, bucket);
+    }
+    return lowest->bucket != NULL;
+}
+
 bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
     if (!may_evict(ctx))
         return false;
     struct stripe *stripe = stripe_for(hash);
+    struct slot lowest;
     stripe_lock(stripe);
-    struct slot lowest = {assoc_home(stripe, hash), 0};
-    if (bucket_is_full(lowest.bucket)) {
-        for (unsigned index = 1; index < BUCKET_SLOTS; index++) {
-            if (history_rank(lowest.bucket->history[index], policy.generation) <
-                history_rank(*slot_history(lowest), policy.generation))
-                lowest.index = index;
-        }
+    bool room = find_neighbour(ctx, stripe, hash, &lowest);
+    if (lowest.bucket)
         evict_slot(ctx, stripe, lowest);
-    }
     stripe_unlock(stripe);
     ladder_finish(ctx);
-    return true;
+    return room;
 }

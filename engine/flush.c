@@ -5,6 +5,7 @@
 #include "engine/crawler.h"
 #include "engine/events.h"
 #include "engine/expiry.h"
+#include "engine/sizing.h"
 
 /* Held while a flush takes effect, so that no thread goes on past the deadline until it has. */
 static pthread_mutex_t flush_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -23,6 +24,7 @@ static void flush_now(struct cache_ctx *ctx) {
     stripes_flush();
     pending_flush = NEVER;
     crawler_note_flush(ctx->now);
+    sizing_note_flush();
     announce_flush(ctx, 0);
 }
 

@@ -7,7 +7,9 @@
 #include "engine/events.h"
 #include "engine/flush.h"
 #include "engine/page_expiry.h"
+#include "engine/reserve.h"
 #include "engine/resize.h"
+#include "engine/sizing.h"
 
 static void init_context(unsigned number) {
     struct cache_ctx *ctx = &contexts.all[number];
@@ -30,8 +32,8 @@ bool cache_open(unsigned threads) {
     if (mapping == MAP_FAILED)
         return false;
     contexts = (struct contexts){mapping, threads};
-    if (!slabs_init(limit, threads) || !stripes_init(limit) || !assoc_init() ||
-        !page_expiry_init()) {
+    if (!slabs_init(limit, threads) || !stripes_init(limit) || !assoc_init() || !reserve_init() ||
+        !sizing_init() || !page_expiry_init()) {
         cache_close();
         return false;
     }
@@ -49,6 +51,7 @@ void cache_close(void) {
     for (unsigned i = 0; i < contexts.count; i++)
         buf_free(&contexts.all[i].noted_events);
     page_expiry_destroy();
+    sizing_destroy();
     assoc_destroy();
     stripes_destroy();
     slabs_destroy();
@@ -73,6 +76,7 @@ static uint32_t idle_of_last_eviction(unsigned group) {
 
 void cache_usage(struct cache_usage *usage) {
     *usage = (struct cache_usage){
+        .used_bytes = slabs_aside_bytes(),
         .page_size = slabs.page_size,
         .resident_bytes = slabs_resident_bytes(),
         .pooled_pages = slabs_pooled_pages(),
@@ -86,9 +90,15 @@ void cache_usage(struct cache_usage *usage) {
     for (unsigned cls = 0; cls < slabs.class_count; cls++) {
         struct class_usage used = slabs_usage(cls);
         unsigned group = slabs.group[cls];
+        usage->used_bytes += (used.chunks - used.free_chunks) * slabs.chunk_size[cls];
         usage->groups[group].chunk_size = slabs.chunk_size[cls];
         usage->groups[group].pages += used.pages;
         usage->groups[group].chunks += used.chunks;
         usage->groups[group].free_chunks += used.free_chunks;
     }
+}
+
+void cache_reset_stats(void) {
+    reserve_reset_stats();
+    sizing_reset();
 }

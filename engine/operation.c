@@ -4,6 +4,7 @@
 #include "engine/evict.h"
 #include "engine/loans.h"
 #include "engine/resize.h"
+#include "engine/sizing.h"
 #include "engine/value.h"
 
 /* Other threads finish their writes well within this time. A store waits for longer only while
@@ -34,10 +35,7 @@ static void drop_prepared(struct entry *entry) {
 /* Gaps between samples are random, so that no pattern of requests can hide from them. */
 RARELY_RUN static void sample(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
-    ctx->random ^= ctx->random << 13;
-    ctx->random ^= ctx->random >> 7;
-    ctx->random ^= ctx->random << 17;
-    ctx->until_sample = (uint32_t)(ctx->random % (2 * CACHE_SAMPLE_INTERVAL - 1));
+    ctx->until_sample = (uint32_t)(context_random(ctx) % (2 * CACHE_SAMPLE_INTERVAL - 1));
     if (events_wanted(EVENT_SAMPLE))
         events_note(ctx, entry->item,
                     (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
@@ -51,8 +49,8 @@ void operation_close(struct entry *entry) {
     drop_prepared(entry);
     if (entry->added && ctx->until_resize-- == 0)
         resize_keep_up(ctx);
-    if (ctx->tally.filled > ctx->tally.worth_reporting)
-        policy_advance(&ctx->tally);
+    if (policy_keep_up(&ctx->tally))
+        sizing_survey();
     if (unlikely(ctx->mistaken_ttl))
         expiry_log_mistake(ctx);
     events_deliver(ctx);

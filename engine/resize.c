@@ -5,6 +5,8 @@
 #include "base/settings.h"
 #include "engine/evict.h"
 #include "engine/loans.h"
+#include "engine/reserve.h"
+#include "engine/sizing.h"
 
 /* Items fill from LOAD_MIN to LOAD_MAX of the slots. Between those, the spare slots take
  * GHOST_SHARE of the memory, to hold ghosts and to keep keys at home. */
@@ -28,25 +30,42 @@ static struct {
     uint32_t awaited_rows; /* a size for which the pages have yet to make room, or 0 */
     uint32_t target_rows;
     uint32_t next_stripe; /* the stripes before it have target_rows */
-    uint64_t grown_at, shrink_again_at;
-    double shrunk_for; /* the number of items at the last shrink */
-    size_t grace;      /* bytes beyond the limit, for loans that began under a higher one */
+    /* After the limit has been lowered: the size to which the table will shrink once eviction has
+     * thinned it out, or 0. The pages give way to this size only, and not to the present one. */
+    uint32_t promised_rows;
+    uint64_t grown_at;
+    /* A shrink that stopped short would do so again, until many items have gone or the stripes have
+     * had time to even out. */
+    uint64_t shrink_again_at;
+    double shrink_again_below; /* items */
+    size_t grace;              /* bytes beyond the limit, for loans that began under a higher one */
     _Atomic bool busy;
     _Atomic uint32_t keys_per_plan;
 } resize;
 
 static size_t overhead(uint32_t rows) {
-    return assoc_bytes(rows) + stripes.count * (sizeof(struct stripe) + sizeof *table.rows);
+    return assoc_bytes(rows) +
+           stripes.count * (sizeof(struct stripe) + sizeof *table.rows + sizeof *lasting_ghosts);
 }
 
 static void set_aside(void) {
-    slabs_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, assoc_rows())));
+    uint32_t rows = resize.promised_rows ? resize.promised_rows : assoc_rows();
+    slabs_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, rows)));
 }
 
 /* Nothing can evict what is lent, so a limit that left no room for it would empty the cache. */
 static void apply_limit(void) {
     resize.grace = loans_excess();
     slabs_set_limit((size_t)settings.maxbytes + resize.grace);
+}
+
+/* The policy protects a share of the memory, and must find victims in the rest. So when the
+ * reserves hold more than a third, it is told that there is less. */
+static void tell_policy(void) {
+    size_t limit = (size_t)settings.maxbytes;
+    size_t memory = MIN(limit, (limit - MIN(reserve_held_bytes(), limit - limit / 16)) * 3 / 2);
+    if (memory != policy.memory)
+        policy_set_memory(memory);
 }
 
 void resize_init(void) {
@@ -100,29 +119,36 @@ static void await_rows(const struct cache_ctx *ctx, uint32_t rows) {
     set_aside();
 }
 
-/* Doubling keeps the rebuilding cheap, and the last step lands on the size for a full cache. */
-static void plan(const struct cache_ctx *ctx) {
-    double items = (double)stats_level(GROUP_COUNTER_curr_items);
-    double capacity = capacity_in_items(items);
+static double item_count(void) {
+    return (double)stats_level(GROUP_COUNTER_curr_items);
+}
+
+/* The table is too large if even a full cache of the present items would not need it, or if it is
+ * nearly empty. */
+static void plan_shrink(const struct cache_ctx *ctx, double items, double capacity) {
     uint32_t rows = assoc_rows();
-    uint32_t right = rows_for(items);
-    bool full = capacity < items * GROWTH_MIN;
+    uint32_t when_full = rows_for(MAX(capacity, items));
+    uint32_t roomy = rows_for(2 * items);
+    bool settled = ctx->now >= resize.grown_at + SETTLE_TICKS || rows > 2 * when_full;
+    bool too_large = (settled && rows > (when_full + 1) * TOLERANCE) || rows > 4 * roomy;
+    if (too_large && (items < resize.shrink_again_below || ctx->now >= resize.shrink_again_at))
+        resize_to(MIN(when_full, roomy));
+}
+
+/* Growth is by doubling, which keeps the rebuilding cheap. The last step lands on the size for a
+ * full cache. */
+static void plan(const struct cache_ctx *ctx) {
+    double items = item_count();
+    double capacity = capacity_in_items(items);
     resize.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
-    if (right > rows * TOLERANCE) {
+    if (resize.promised_rows) {
+        if (!slabs_over_budget())
+            resize_to(MIN(rows_for(items), assoc_rows()));
+    } else if (rows_for(items) > assoc_rows() * TOLERANCE) {
         await_rows(ctx,
                    rows_for(capacity > 3 * items ? 2 * items : MAX(capacity, items * GROWTH_MIN)));
-        return;
-    }
-    bool settled = ctx->now >= resize.grown_at + SETTLE_TICKS || rows > 2 * right;
-    bool too_large =
-        full ? settled && rows > (right + 1) * TOLERANCE : rows > 4 * rows_for(2 * items);
-    /* A shrink that stopped short would do so again, until the stripes have had time to
-     * even out. */
-    if (too_large &&
-        (items * GROWTH_MIN < resize.shrunk_for || ctx->now >= resize.shrink_again_at)) {
-        resize.shrunk_for = items;
-        resize.shrink_again_at = ctx->now + SHRINK_RETRY_TICKS;
-        resize_to(full ? right : rows_for(2 * items));
+    } else {
+        plan_shrink(ctx, items, capacity);
     }
 }
 
@@ -145,30 +171,42 @@ static bool rebuild(struct stripe *stripe) {
     return done;
 }
 
-static void rebuild_some(void) {
+/* For when a stripe is too full for the size that the table was shrinking to. */
+static void shrink_less(const struct cache_ctx *ctx) {
+    resize_to(MIN(more_rows_than(resize.target_rows), assoc_rows()));
+    resize.shrink_again_at = ctx->now + SHRINK_RETRY_TICKS;
+    resize.shrink_again_below = item_count() / GROWTH_MIN;
+}
+
+static void rebuild_some(const struct cache_ctx *ctx) {
     for (size_t work = 0; work < BUCKETS_PER_STEP && resize.next_stripe < stripes.count;) {
         if (rebuild(&stripes.all[resize.next_stripe]))
             resize.next_stripe++;
-        else if (resize.target_rows < assoc_rows()) /* it is too full to shrink so far */
-            resize_to(MIN(more_rows_than(resize.target_rows), assoc_rows()));
+        else if (resize.target_rows < assoc_rows())
+            shrink_less(ctx);
         work += assoc_rows() + 1;
     }
-    if (resize.next_stripe == stripes.count && resize.target_rows < assoc_rows()) {
+    if (resize.next_stripe < stripes.count)
+        return;
+    if (resize.target_rows < assoc_rows())
         assoc_set_rows(resize.target_rows);
-        set_aside();
-    }
+    if (!slabs_over_budget())
+        resize.promised_rows = 0;
+    set_aside();
 }
 
 static bool table_step(struct cache_ctx *ctx) {
     if (resize.grace > 0)
         apply_limit();
+    if (reserve_count > 0)
+        tell_policy();
     if (resize.next_stripe == stripes.count && resize.awaited_rows == 0)
         plan(ctx);
     grow_if_there_is_room();
     bool rebuilding = resize.next_stripe < stripes.count;
     if (rebuilding && !assoc_warm_step())
-        rebuild_some();
-    resize.busy = rebuilding || resize.awaited_rows != 0;
+        rebuild_some(ctx);
+    resize.busy = rebuilding || resize.awaited_rows != 0 || resize.promised_rows != 0;
     return rebuilding;
 }
 
@@ -183,7 +221,7 @@ static bool give_back_pages(struct cache_ctx *ctx) {
         } else if (!evict_step(ctx)) {
             /* The pages cannot give way, so the table does without. */
             pthread_mutex_lock(&lock);
-            resize.awaited_rows = 0;
+            resize.awaited_rows = resize.promised_rows = 0;
             set_aside();
             pthread_mutex_unlock(&lock);
             break;
@@ -235,7 +273,8 @@ RARELY_RUN bool resize_relieve(struct cache_ctx *ctx, uint64_t hash) {
 }
 
 size_t cache_limit_min(void) {
-    return overhead(1) + (size_t)settings.item_size_max * 2;
+    size_t two_items = (size_t)settings.item_size_max * 2;
+    return MAX(overhead(1) + two_items, reserve_limit_min(two_items));
 }
 
 size_t cache_limit_max(void) {
@@ -246,7 +285,11 @@ void cache_set_limit(size_t bytes) {
     pthread_mutex_lock(&lock);
     settings.maxbytes = (int64_t)bytes;
     apply_limit();
+    uint32_t rows = rows_for(capacity_in_items(item_count()));
+    resize.promised_rows = rows < assoc_rows() ? rows : 0;
     resize.awaited_rows = 0;
     set_aside();
     pthread_mutex_unlock(&lock);
+    tell_policy();
+    sizing_reset();
 }

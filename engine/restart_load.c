@@ -46,7 +46,7 @@ static void store(struct cache_ctx *ctx, const struct loaded_item *item) {
     if (stored)
         *slot_history(entry.slot) = history_of(item_size(entry.item), item->uses, item->age);
     /* This is no traffic: it neither ages other items nor makes its key hot. */
-    ctx->tally.filled = 0;
+    ctx->tally.filled = ctx->tally.used = 0;
     ctx->until_sample = 1;
     operation_close(&entry);
 }

@@ -23,7 +23,7 @@ static const struct participant {
     void (*apply)(void);
 } participants[] = {
     {endpoint_check_all, NULL}, {http_check, NULL},  {process_check, NULL},
-    {tls_check, tls_apply},     {NULL, auth_reload},
+    {tls_check, tls_apply},     {NULL, auth_reload}, {cache_check_reserves, NULL},
 };
 
 static int argument_count;

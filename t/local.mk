@@ -30,6 +30,14 @@ t_unit_test_operations_LDADD = $(fixture_libs)
 t_unit_test_memory_SOURCES = t/unit/test_memory.c $(fixture_sources)
 t_unit_test_memory_LDADD = $(fixture_libs)
 
+unit_tests += t/unit/test_eviction
+t_unit_test_eviction_SOURCES = t/unit/test_eviction.c t/unit/traffic.h $(fixture_sources)
+t_unit_test_eviction_LDADD = $(fixture_libs)
+
+unit_tests += t/unit/test_capacity
+t_unit_test_capacity_SOURCES = t/unit/test_capacity.c $(fixture_sources)
+t_unit_test_capacity_LDADD = $(fixture_libs)
+
 t_unit_test_model_SOURCES = t/unit/test_model.c $(fixture_sources)
 t_unit_test_model_LDADD = $(fixture_libs)
 
