@@ -33,13 +33,15 @@ static bool saved = true;
 /* A signal is only noted here, since it may come while the cache is being loaded or saved. */
 static bool stop_wanted;
 static bool reload_wanted;
+static _Atomic bool stop_commanded;
 
 static void on_signal(int number, short what, void *context) {
     (void)what, (void)context;
     if (number == SIGHUP) {
         reload_wanted = true;
     } else {
-        audit(AUDIT_SHUTDOWN, NULL, "shutdown signal=\"%s\"", strsignal(number));
+        if (!stop_commanded) /* the command has its own audit line */
+            audit(AUDIT_SHUTDOWN, NULL, "shutdown signal=\"%s\"", strsignal(number));
         stop_wanted = true;
     }
     event_base_loopbreak(base);
@@ -164,6 +166,7 @@ static void list_connections(connection_visitor *visit, void *context) {
 }
 
 static void request_stop(void) {
+    stop_commanded = true;
     kill(getpid(), SIGTERM);
 }
 
@@ -205,7 +208,8 @@ static int serve(void) {
 /* The options have passed as the user who started us. A real start opens most files only after
  * giving up root, so they are checked again as the user of -u. */
 static int check_only(void) {
-    bool well = tls_start() && (!settings.user || process_drop_root()) && reload_check();
+    bool well = process_set_limits() && tls_start() && (!settings.user || process_drop_root()) &&
+                reload_check();
     tls_stop();
     if (well)
         log_line("the options are valid");

@@ -174,8 +174,10 @@ static bool read_quantity(const struct option_info *option, struct str text,
     if (!quantity_cut_number(&text, option->kind == OPTION_OCTAL ? 8 : 10, &number))
         return false;
     reading->loose = text.len > 0 || number != trunc(number);
-    return option->kind == OPTION_SIZE ? read_size(option, number, text, reading)
-                                       : to_integer(number, &reading->value);
+    if (option->kind == OPTION_SIZE)
+        return read_size(option, number, text, reading);
+    /* To ignore the k of `-c 4k` would leave room for four clients. */
+    return to_integer(str_is(text, "k") ? number * KB : number, &reading->value);
 }
 
 static int64_t initial_value(const struct option_info *option);

@@ -10,13 +10,14 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/settings.h"
 #include "engine/restart_format.h"
 
 /* Opening must neither follow a link nor wait for a pipe. */
 #define OPEN_FLAGS (O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY)
 #define PRIVATE_MODE (S_IRUSR | S_IWUSR)
 
-enum content { CONTENT_NONE, CONTENT_CACHE, CONTENT_DAMAGED, CONTENT_NOT_OURS };
+enum content { CONTENT_NONE, CONTENT_CACHE, CONTENT_DAMAGED, CONTENT_ORIGINAL, CONTENT_NOT_OURS };
 
 static char temporary_path[PATH_MAX];
 static int temporary = -1;
@@ -24,6 +25,19 @@ static int temporary = -1;
 static enum content leave_alone(const char *path, const char *reason) {
     log_line("-e: %s %s; it is left as it is: move it away, or choose another path", path, reason);
     return CONTENT_NOT_OURS;
+}
+
+/* The original memcached keeps its slabs at the path of -e. That file has no label, but it is
+ * exactly as large as -m, and after a save it has a companion that describes it. */
+static void name_companion(char name[PATH_MAX], const char *path) {
+    snprintf(name, PATH_MAX, "%s.meta", path);
+}
+
+static bool is_from_original(const char *path, const struct stat *file) {
+    char companion[PATH_MAX];
+    name_companion(companion, path);
+    return path != temporary_path && (size_t)file->st_size % MB == 0 &&
+           (file->st_size == settings.maxbytes || access(companion, F_OK) == 0);
 }
 
 /* Reads the label. A file that ends within a right one, an empty file too, was cut short. */
@@ -39,8 +53,10 @@ static enum content identify(int fd, const char *path, uint32_t *version) {
     if (length < 0)
         return leave_alone(path, "cannot be read");
     if (memcmp(label.magic, RESTART_MAGIC, MIN((size_t)length, sizeof label.magic)) != 0)
-        return leave_alone(path, "is not a cache that quickslab saved (the original memcached's "
-                                 "memory file cannot be loaded)");
+        return is_from_original(path, &file)
+                   ? CONTENT_ORIGINAL
+                   : leave_alone(path, "is not a cache that quickslab saved, nor the original "
+                                       "memcached's memory file for this -m");
     if ((size_t)length < sizeof label || label.version != ~label.version_inverted)
         return CONTENT_DAMAGED;
     *version = le32toh(label.version);
@@ -140,6 +156,14 @@ bool restart_file_claim(const char *path, int *saved, uint32_t *version) {
         if (*saved >= 0)
             close(*saved);
         remove_temporary();
+    } else if (content == CONTENT_ORIGINAL) {
+        /* Kept, it would hold on to memory, and serve stale values if the original came back. */
+        char companion[PATH_MAX];
+        name_companion(companion, path);
+        unlink(companion);
+        log_line("removed the original memcached's memory file %s, which cannot be loaded: "
+                 "starting with an empty cache",
+                 path);
     } else if (content != CONTENT_CACHE) {
         log_line("%s %s: starting with an empty cache", path,
                  content == CONTENT_NONE ? "does not exist" : "is cut short or damaged");

@@ -2,7 +2,8 @@
  *
  * A file is at PATH only while no daemon serves its contents. Meanwhile the daemon holds a lock on
  * PATH.draft, which proves that the folder can be written, keeps other daemons away, and is renamed
- * to PATH once the cache is in it. A file under either name that is not ours is left alone.
+ * to PATH once the cache is in it. A file under either name that is not ours is left alone,
+ * except that we replace the original memcached's memory file, as the original itself would.
  *
  * For one thread, and one path at a time. Each function logs why it failed. */
 #pragma once

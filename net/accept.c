@@ -102,6 +102,8 @@ static void on_client(int fd, short what, void *listener) {
     } else if (at_limit()) {
         turn_away(arrival.fd);
     } else {
+        if (arrival.listener->adopted && arrival.listener->transport == TRANSPORT_TCP)
+            listen_prepare_tcp(arrival.fd);
         conn_count++;
         threads_hand_over(&arrival);
     }

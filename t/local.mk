@@ -11,6 +11,9 @@ if HAVE_CMOCKA
 unit_tests = t/unit/test_grants \
 	t/unit/test_base t/unit/test_operations t/unit/test_memory t/unit/test_model \
 	t/unit/test_linearizable t/unit/test_allocation
+if HAVE_SECCOMP
+unit_tests += t/unit/test_sandbox
+endif
 check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 AM_CPPFLAGS += $(CMOCKA_CFLAGS)
@@ -20,6 +23,9 @@ fixture_libs = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 t_unit_test_base_SOURCES = t/unit/test_base.c t/unit/unit.h $(TEST_CLOCK)
 t_unit_test_base_LDADD = libbase.a $(CMOCKA_LIBS)
+
+t_unit_test_sandbox_SOURCES = t/unit/test_sandbox.c t/unit/unit.h service/sandbox.c
+t_unit_test_sandbox_LDADD = libbase.a $(SECCOMP_LIBS) $(CMOCKA_LIBS)
 
 t_unit_test_grants_SOURCES = t/unit/test_grants.c t/unit/unit.h
 t_unit_test_grants_LDADD = libbase.a $(CMOCKA_LIBS)

@@ -3,6 +3,7 @@
  *
  *     QUIRK_PAGE_SIZE=BYTES     the size of the kernel's pages
  *     QUIRK_FOLDER_SYNC=ERRNO   the error with which fsync() fails on a folder
+ *     QUIRK_FOLDER_GATE=PATH    fsync() on a folder hangs for as long as this file exists
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -29,8 +30,12 @@ __attribute__((used)) long __wrap_sysconf(int name) {
 
 __attribute__((used)) int __wrap_fsync(int fd) {
     struct stat file;
+    if (fstat(fd, &file) != 0 || !S_ISDIR(file.st_mode))
+        return __real_fsync(fd);
+    for (const char *gate = getenv("QUIRK_FOLDER_GATE"); gate && access(gate, F_OK) == 0;)
+        usleep(1000);
     int error = (int)quirk("QUIRK_FOLDER_SYNC");
-    if (!error || fstat(fd, &file) != 0 || !S_ISDIR(file.st_mode))
+    if (!error)
         return __real_fsync(fd);
     errno = error;
     return -1;

@@ -162,10 +162,10 @@ def test_command_lines_from_the_field(public_folder, unprivileged, start, flags)
 
 
 @pytest.mark.parametrize("flags, cause", [
-    ("--bogus", "bogus"), ("-j", "j"), ("-m", "m"), ("surplus", "surplus"),
+    ("--bogus", "bogus"), ("-j", "j"), ("-m", "m"),
     ("-o bogus", "bogus"), ("-o modern,bogus=1", "bogus"),
     ("-o idle_timeout", "idle_timeout"), ("-o idle_timeout=soon", "idle_timeout"),
-    ("-p 65536", "65536"), ("-p http", "http"), ("-p 80x", "80x"),
+    ("-p 65536", "65536"), ("-p http", "http"),
     ("-m 0", "-m|memory"), ("-m -5", "-m|memory"), ("-m 2x", "2x"), ("-m lots", "lots"),
     ("-m 99999999999999999999", "99999999999999999999"),
     ("-t 0", "-t|threads"), ("-c 0", "-c|conn"),
@@ -182,8 +182,8 @@ def test_bad_option_is_refused_with_its_cause(flags, cause):
     ext_path=/no/such/file:1G ext_page_size=64 ext_wbuf_size=16 ext_threads=1 ext_io_depth=1
     ext_item_size=512 ext_item_age=1 ext_low_ttl=1 ext_recache_rate=1 ext_compact_under=1
     ext_drop_under=1 ext_drop_unread ext_max_frag=0.5 ext_max_sleep=1
-    proxy_config=routelib proxy_arg=x drop_privileges""".split())
-def test_flash_tier_proxy_and_sandbox_are_refused(option):
+    proxy_config=routelib proxy_arg=x""".split())
+def test_flash_tier_and_proxy_are_refused(option):
     message = refusal(f"--extended=modern,{option}")
     assert "not supported" in message and option.partition("=")[0] in message
 

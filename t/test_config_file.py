@@ -87,13 +87,24 @@ def test_quoting(start, config, tmp_path, word):
 
 
 @pytest.mark.parametrize("line, cause", [
-    ("-m lots", "lots"), ("-m", "needs a value"), ("-m 64 128", "128"), ("--bogus", "bogus"),
-    ("memory 64", "memory"), ("-o bogus", "bogus"), ("logfile", "path"), ("-P 'open", "quote"),
+    ("-m lots", "lots"), ("-m", "needs a value"), ("--bogus", "bogus"), ("-o bogus", "bogus"),
+    ("-P 'open", "quote"), ("--check", "command line"),
     ("--config other", "command line"), ("-V", "command line"), ("-v " * 300, "too many")])
 def test_bad_line_is_named(config, line, cause):
     path = config(f"# note\r\n\r\n{line}\r\n-t 2\r\n")
     done = run(MEMCACHED, "--config", path, "-m", 8, "-p", 0, check=False)
     assert done.returncode == 64 and f"{path}:3: " in done.stderr and cause in done.stderr
+
+
+@pytest.mark.parametrize("line", [
+    'CACHESIZE="256"', "; it's a note", "logfile", "logfile two words", "memory 256", "[memcached]",
+    "\N{EN DASH}m 256", "-h", "-m 48 256"])
+def test_line_that_debians_scripts_skip_is_skipped_with_a_note(start, config, line):
+    path = config(f"-m 48\n\n{line}\n-t 2\n")
+    daemon = start("--config", path)
+    assert {"maxbytes": 48 * MB, "num_threads": 2}.items() <= daemon.stats("settings").items()
+    [note] = (text for text in daemon.stderr.splitlines() if "ignored" in text)
+    assert f"{path}:3: " in note
 
 
 def test_unreadable_file_is_refused(config, tmp_path):

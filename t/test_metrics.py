@@ -101,3 +101,11 @@ def test_a_bad_address_is_refused_at_start(daemon, port):
     for address, cause in [(HOST, "HOST:PORT"), (f"{HOST}:{port}", "in use")]:
         done = run(MEMCACHED, "-u", "root", "-l", HOST, "-p", -1, "--metrics", address, check=False)
         assert done.returncode != 0 and cause in done.stderr
+
+
+def test_requests_leave_no_descriptor_behind(daemon, client, port):
+    client.ask("mn")
+    before = len(list(daemon.proc("fd").iterdir()))
+    for _ in range(20):
+        assert fetch(port, "/healthz") == (200, "ok\n")
+    wait_until(lambda: len(list(daemon.proc("fd").iterdir())) <= before, "the sockets to close")

@@ -1,8 +1,10 @@
 """Readiness and socket activation, as systemd does them."""
 import contextlib
+import re
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -50,6 +52,23 @@ def test_passed_sockets_take_the_place_of_the_options(activate, tmp_path):
     process.send_signal(signal.SIGTERM)
     assert process.wait(PATIENCE) == 0
     assert unix.exists()  # It is systemd's.
+
+
+@pytest.mark.native
+def test_connection_that_was_waiting_gets_our_socket_options(activate):
+    address = (HOST, free_port())
+    process = activate(["-l", f"{HOST}:{address[1]}"])
+
+    def connect():
+        with contextlib.suppress(ConnectionRefusedError):
+            return Client(address)
+
+    with wait_until(connect, "the socket") as client:
+        assert client.ask("mn") == b"MN"
+        # Keepalive shows as the connection's timer, and is set together with TCP_NODELAY.
+        ends = f":{address[1]:04X} 0100007F:{client.sock.getsockname()[1]:04X} "
+        table = Path(f"/proc/{process.pid}/net/tcp")
+        wait_until(lambda: re.search(rf"{ends}01 \S+ 02:", table.read_text()), "the timer")
 
 
 def test_passed_udp_socket_is_no_way_around_the_login(activate, tmp_path):
