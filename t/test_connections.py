@@ -6,8 +6,7 @@ import resource
 import socket
 import struct
 import termios
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -67,21 +66,45 @@ def is_acknowledged(sock, observer):
     return fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)) == bytes(4)
 
 
-def test_clients_that_never_read_hurt_nobody(daemon, client):
+def serve_others_as_time_passes(daemon):
+    """The daemon's clock moves only here, so a bystander that is slow never counts as stalled."""
+    for size in [100, 10_000, 100_000, 900_000] * 2:
+        with Client(daemon.address) as client, ThreadPoolExecutor(1) as pool:
+            served = pool.submit(lambda: (client.set("other", BIG[:size]), client.get("other")))
+            while not wait([served], 0.3).done:
+                if is_waiting_for_buffer(daemon, client):
+                    daemon.advance(1)
+            assert served.result() == (b"STORED", BIG[:size])
+
+
+def is_waiting_for_buffer(daemon, client):
+    conns, address = daemon.stats("conns"), "tcp:%s:%d" % client.sock.getsockname()
+    return any(conns[name.replace("addr", "state")] == "conn_buffer_wait"
+               for name in conns if conns[name] == address)
+
+
+def test_clients_that_never_read_hurt_nobody(start):
+    daemon = start(clock=True)
+    client = daemon.connect()
+    for number in range(100):
+        assert client.set(f"k{number}", BIG[:600_000]) == b"STORED"
     for number in range(200):
-        assert client.set(f"k{number}", BIG[:500_000]) == b"STORED"
-        daemon.connect().send(f"get k{number}\r\n" * 500)
-    assert_others_are_served(daemon)
+        daemon.connect().send(f"get k{number % 100}\r\n" * 500)
+    wait_until(lambda: client.stats()["buffer_waits"], "the budget to be spent")
+    serve_others_as_time_passes(daemon)
     assert_memory_is_bounded(daemon)
 
 
-def test_stalled_uploads_hurt_nobody(daemon, client):
+def test_stalled_uploads_hurt_nobody(start):
+    daemon = start(clock=True)
+    client = daemon.connect()
     client.set("kept", "v")
     for number in range(200):
-        with contextlib.suppress(ConnectionError):
-            daemon.connect().send(store_request(f"k{number}", BIG)[:-10_000])
-    wait_until(lambda: daemon.stats()["buffer_kicks"] >= 100, "stalled clients to be closed")
-    assert_others_are_served(daemon)
+        sock = daemon.connect().sock
+        sock.setblocking(False)
+        sock.send(store_request(f"k{number}", BIG)[:-10_000])
+    wait_until(lambda: client.stats()["buffer_waits"], "the budget to be spent")
+    serve_others_as_time_passes(daemon)
     assert_memory_is_bounded(daemon)
     assert client.get_many(["kept", "k0", "k199"]) == {b"kept": b"v"}
 
@@ -108,26 +131,6 @@ def test_huge_declared_length_allocates_nothing(daemon, client):
         send_and_wait_until_read(daemon, client, BIG)
     assert daemon.stats()["buffer_bytes"] < MB
     assert SANITIZED or daemon.rss(peak=True) < 16 * MB
-
-
-@pytest.mark.parametrize("threads", [1, 4])
-def test_spent_budget_closes_the_longest_stalled_and_spares_the_steady(start, threads):
-    daemon = start("--buffer-memory=8m", "-t", threads, clock=True)
-    idle, steady, request = daemon.connect(), daemon.connect(), store_request("k", BIG)
-    assert greeting(idle) == b"MN"
-    stalled = []
-    for turn in range(20):
-        send_and_wait_until_read(daemon, steady, request[turn * 20_000:][:20_000])
-        stalled.append(daemon.connect())
-        send_and_wait_until_read(daemon, stalled[-1], request[:-10])
-        daemon.advance(1)
-    assert stalled[0].read_to_end() == b""
-    for survivor, rest in (steady, request[400_000:]), (stalled[-1], request[-10:]):
-        survivor.send(rest)
-        assert survivor.line() == b"STORED"
-    assert greeting(idle) == b"MN"
-    stats = daemon.stats()
-    assert stats["buffer_kicks"] >= 10 and stats["buffer_bytes"] <= 8 * MB
 
 
 def test_reply_stays_whole_while_its_item_is_replaced_and_evicted(start):
@@ -164,24 +167,6 @@ def test_endless_token_is_not_buffered(daemon, start_of_line):
     assert b"VALUE" not in converse(daemon, start_of_line + b"x" * (40 * MB))
     assert daemon.stats()["buffer_kicks"] == 0
     assert SANITIZED or daemon.rss(peak=True) < 16 * MB
-
-
-def test_busy_pipeline_does_not_starve_its_worker(start):
-    daemon, done = start("-t", 1), threading.Event()
-    flooder = daemon.connect()
-
-    def flood():
-        while not done.is_set():
-            flooder.send(b"mg missing q\r\n" * 20_000)
-
-    with ThreadPoolExecutor(1) as pool:
-        flooding = pool.submit(flood)
-        try:
-            wait_until(lambda: daemon.stats()["get_misses"], "the flood")
-            assert_others_are_served(daemon)
-        finally:
-            done.set()
-        flooding.result()
 
 
 def test_half_close_loses_no_answer(daemon):

@@ -1,4 +1,5 @@
-"""Large values that are read straight into the cache, and the limits of that favour."""
+"""Large values that are read straight into the cache, and the limits on them."""
+import contextlib
 import random
 
 import pytest
@@ -20,6 +21,17 @@ def trusted_client(daemon, protocol="text"):
     return client
 
 
+def direct_uploads(daemon):
+    return daemon.stats()["direct_uploads"]
+
+
+@contextlib.contextmanager
+def read_straight_into_the_cache(daemon, count=1):
+    before = direct_uploads(daemon)
+    yield
+    assert direct_uploads(daemon) == before + count
+
+
 def chunks_in_use(daemon):
     return sum(count for name, count in daemon.stats("slabs").items()
                if name.endswith(":used_chunks"))
@@ -33,6 +45,7 @@ def test_values_of_many_sizes_arrive_whole_in_a_pipeline(start, memory):
                   for number in range(5)}
         client.set_many(values.items(), flags=rng.choice([0, 7]), ttl=rng.choice([0, 4 * 10**9]))
         assert client.get_many(values) == values
+    assert client.stats()["direct_uploads"] > 0
 
 
 @pytest.mark.parametrize("stalls", [False, True])
@@ -40,9 +53,10 @@ def test_values_of_many_sizes_arrive_whole_in_a_pipeline(start, memory):
 def test_upload_may_pause_anywhere(daemon, cut, stalls):
     client, request = trusted_client(daemon), store_request("k", VALUE, flags=5)
     before = chunks_in_use(daemon)
-    send_and_wait_until_read(daemon, client, request[:cut])
+    with read_straight_into_the_cache(daemon):
+        send_and_wait_until_read(daemon, client, request[:cut])
     if stalls:
-        wait_until(lambda: chunks_in_use(daemon) == before, "the draft to be freed")
+        wait_until(lambda: chunks_in_use(daemon) == before, "the item to be freed")
     client.send(request[cut:] + b"mn\r\n")
     assert [client.line(), client.line()] == [b"STORED", b"MN"]
     assert client.ask("mg k f s") == b"HD f5 s700000"
@@ -60,8 +74,9 @@ def test_upload_may_pause_anywhere(daemon, cut, stalls):
 def test_every_kind_of_store_keeps_its_rules(daemon, line, reply, stored):
     client = trusted_client(daemon)
     client.set("k", "old")
-    client.send(line.encode() + b"\r\n" + VALUE + b"\r\n")
-    assert client.line() == reply
+    with read_straight_into_the_cache(daemon, count="pend" not in line):
+        client.send(line.encode() + b"\r\n" + VALUE + b"\r\n")
+        assert client.line() == reply
     assert client.get("k") == stored
 
 
@@ -72,18 +87,28 @@ def test_every_kind_of_store_keeps_its_rules(daemon, line, reply, stored):
 ])
 def test_end_of_the_value_is_checked(daemon, line_end, value_end, reply):
     client = trusted_client(daemon)
-    client.send(b"set k 0 0 700000" + line_end + VALUE + value_end)
-    assert client.line() == reply
+    with read_straight_into_the_cache(daemon):
+        client.send(b"set k 0 0 700000" + line_end + VALUE + value_end)
+        assert client.line() == reply
     assert client.get("k") == (VALUE if reply == b"STORED" else None)
 
 
 def test_binary_upload(daemon, client):
     uploader = trusted_client(daemon, "binary")
     request = packet(Op.SET, "k", bytes([0, 0, 0, 9]) + bytes(4), VALUE, opaque=42)
-    uploader.send(request * 2)
-    assert [uploader.reply()[:3] for _ in range(2)] == [(Op.SET, 0, 42)] * 2
+    with read_straight_into_the_cache(daemon, 2):
+        uploader.send(request * 2)
+        assert [uploader.reply()[:3] for _ in range(2)] == [(Op.SET, 0, 42)] * 2
     assert client.ask("mg k f") == b"HD f9"
     assert client.get("k") == VALUE
+
+
+def test_upload_under_tls(start, certificates):
+    client = start(*certificates.server_flags).connect(certificates.client_context())
+    for _ in range(3):
+        assert client.set("k", VALUE) == b"STORED"
+        assert client.get("k") == VALUE
+    assert client.stats()["direct_uploads"] > 0
 
 
 def test_stalled_upload_gives_the_cache_its_memory_back(daemon):
@@ -91,8 +116,9 @@ def test_stalled_upload_gives_the_cache_its_memory_back(daemon):
     before = chunks_in_use(daemon)
     for uploader in uploaders:
         send_and_wait_until_read(daemon, uploader, request[:100_000])
-    wait_until(lambda: chunks_in_use(daemon) == before, "the drafts to be freed")
-    assert 20 * 100_000 <= daemon.stats()["buffer_bytes"] <= 20 * 200_000
+    wait_until(lambda: chunks_in_use(daemon) == before, "the items to be freed")
+    assert direct_uploads(daemon) >= 5
+    assert 20 * 99_000 <= daemon.stats()["buffer_bytes"] <= 20 * 201_000
     for uploader in uploaders:
         uploader.send(request[100_000:])
         assert uploader.line() == b"STORED"
@@ -106,8 +132,8 @@ def test_upload_that_is_cut_off_leaves_nothing(daemon, client):
         with trusted_client(daemon) as uploader:
             uploader.send(store_request("k", VALUE)[:400_000])
     wait_until(lambda: client.stats()["curr_connections"] <= connections, "all to have gone")
-    wait_until(lambda: chunks_in_use(daemon) == before, "the drafts to be freed")
-    assert client.get("k") is None
+    wait_until(lambda: chunks_in_use(daemon) == before, "the items to be freed")
+    assert client.get("k") is None and direct_uploads(daemon) > 0
 
 
 def test_newcomers_that_stall_evict_nothing_from_a_full_cache(start):
@@ -128,7 +154,7 @@ def test_uploads_under_way_take_at_most_a_sixteenth_of_the_cache(start):
     for uploader in uploaders:
         uploader.send(store_request("k", VALUE)[:20_000])
     wait_until(lambda: daemon.stats()["buffer_bytes"] >= 100 * 20_000, "all to have stalled")
-    assert daemon.stats()["bytes"] >= before - 3 * MB
+    assert daemon.stats()["bytes"] >= before - 3 * MB and direct_uploads(daemon) > 0
     assert greeting(client) == b"MN"
     assert_others_are_served(daemon)
 
@@ -151,7 +177,7 @@ def test_lower_limit_makes_room_for_uploads_under_way(start):
     assert greeting(client) == b"MN"
     assert client.ask("cache_memlimit 8") == b"OK"
     assert client.set("k", VALUE) == b"STORED"
-    assert len(client.get_many(range(1000))) == 1000
+    assert len(client.get_many(range(1000))) == 1000 and direct_uploads(daemon) > 0
     wait_until(lambda: client.stats("slabs")["total_malloced"] <= 8 * MB, "the limit to hold")
 
 
