@@ -259,11 +259,13 @@ static bool read_config_line(void *context, int argc, char **argv, const char *f
     struct parse *parse = context;
     if (argv[1][0] == '-')
         return fault ? refuse(parse, fault) : read_flags(parse, argc, argv) == CMDLINE_RUN;
-    if (!str_is(str_of(argv[1]), "logfile"))
-        return note_word(parse, argv[1], "the line is ignored, as it does not begin with a dash");
-    if (fault || argc != 3)
-        return note_word(parse, argv[1], "the line is ignored, as it does not name one path");
-    return apply(parse, option_of(&settings.log_file), str_of(argv[2]), true);
+    bool is_logfile = str_is(str_of(argv[1]), "logfile");
+    if (is_logfile && !fault && argc == 3)
+        return apply(parse, option_of(&settings.log_file), str_of(argv[2]), true);
+    parse->values->skipped_lines++;
+    return note_word(parse, argv[1],
+                     is_logfile ? "the line is ignored, as it does not name one path"
+                                : "the line is ignored, as it does not begin with a dash");
 }
 
 /* Starts again, now that the file is known: first the file, then the command line over it. */

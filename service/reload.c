@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "admin/audit.h"
 #include "admin/auth.h"
@@ -119,10 +120,38 @@ static void hold_back(struct settings *next, struct buf *names) {
     }
 }
 
+/* A pipe was drained at the start, and would now look like a file without options. */
+static bool can_read_again(struct buf *why) {
+    struct stat file;
+    if (!configured.config_file || stat(configured.config_file, &file) != 0 ||
+        S_ISREG(file.st_mode))
+        return true;
+    buf_printf(why, "--config %s: only a regular file can be read again", configured.config_file);
+    return false;
+}
+
+/* A line without a dash is skipped. If that is a typing error, its option would fall back to the
+ * default, and cost most of the cache, a reserve or a grant. */
+static bool has_lost_no_option(const struct settings *next, struct buf *why) {
+    struct settings defaults = {0};
+    settings_reset(&defaults);
+    FOR_EACH_OPTION (option) {
+        bool costly = option->field == &settings.maxbytes || option->kind == OPTION_REPEATED;
+        if (costly && next->skipped_lines > configured.skipped_lines &&
+            option_differs(option, next, &configured) && !option_differs(option, next, &defaults))
+            add_name(why, option);
+    }
+    if (why->len == 0)
+        return true;
+    buf_put(why,
+            STR(": gone from the file, which has a new line without a dash; fix or remove that"));
+    return false;
+}
+
 /* A file that is good as a whole may not work without the options that were held back, so what is
  * left is checked again. The last two checks concern only a daemon that runs. */
 static bool can_switch_to(const struct settings *next, struct buf *why) {
-    return check(next, why) &&
+    return has_lost_no_option(next, why) && check(next, why) &&
            (next->maxbytes == configured.maxbytes ||
             memory_limit_can_become(next->maxbytes, why)) &&
            (next->maxconns <= configured.maxconns || process_raise_file_limit(next->maxconns, why));
@@ -151,7 +180,7 @@ void reload(void) {
     struct buf why = {0};
     struct buf changed = {0};
     struct buf held_back = {0};
-    bool valid = read_options(&next, &why) == CMDLINE_RUN;
+    bool valid = can_read_again(&why) && read_options(&next, &why) == CMDLINE_RUN;
     if (valid) {
         hold_back(&next, &held_back);
         valid = can_switch_to(&next, &why);

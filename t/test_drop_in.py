@@ -33,6 +33,7 @@ VALUES = {
     "-s": ["{folder}/socket"],
     "-Y": ["{folder}/passwords"],
     "PATH": ["{folder}/file"],
+    "NAME": ["1", "2"],
     "CHAR": [":", "/", "::", "_x"],
     "SECONDS": ["0", "30", "30s", "1.5", "-1", ""],
     "SIZE": ["0", "1", "64"],

@@ -102,6 +102,22 @@ def test_a_bad_file_changes_nothing(start, config, line, cause):
     assert daemon.stats()["limit_maxbytes"] == 40 * MB
 
 
+def test_a_lost_dash_does_not_bring_the_default_back(start, config):
+    daemon = start("--config", config)
+    config.write_text("m 32\n")
+    assert "nothing has changed: -m, --memory-limit: gone" in reload(daemon)
+    assert daemon.stats()["limit_maxbytes"] == 32 * MB
+    config.write_text("; a note\n-m 48\n")
+    reload(daemon)
+    assert daemon.stats()["limit_maxbytes"] == 48 * MB
+
+
+def test_a_pipe_is_not_read_again(start):
+    daemon = start("--config", "/dev/stdin", wrapper=["bash", "-c", 'exec "$@" < <(echo -m 32)', "-"])
+    assert "regular file" in reload(daemon)
+    assert daemon.stats()["limit_maxbytes"] == 32 * MB
+
+
 def test_the_command_line_still_wins(start, config):
     daemon = start("--config", config, "-m", 16)
     config.write_text("-m 48\n")
