@@ -12,7 +12,7 @@ from typing import TypeVar
 from figures import Failure, Figure
 from server import HOST, Server, find_program, memcached_command, run
 
-OURS, STOCK, REDIS = "ours", "stock", "Redis"
+OURS, STOCK, REDIS, PREVIOUS = "ours", "stock", "Redis", "previous"
 BOTH = (OURS, STOCK)
 
 Readings = dict[str, float]

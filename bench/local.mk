@@ -34,7 +34,7 @@ bench-programs: $(bench_programs)
 
 bench: $(bin_PROGRAMS) bench-programs
 	@set -f; $(bench_python) $(srcdir)/bench/run.py --ours '$(OURS)' --stock '$(STOCK)' \
-		$(TRACES:%=--trace %) $(BENCH_FLAGS) $(ONLY)
+		$(PREVIOUS:%=--previous %) $(TRACES:%=--trace %) $(BENCH_FLAGS) $(ONLY)
 
 soak: all
 	@$(bench_python) $(srcdir)/bench/soak.py --seconds $(SOAK_SECONDS) --rate $(SOAK_RATE) '$(OURS)'

@@ -17,7 +17,7 @@ import hits
 import latency
 import speed
 from figures import Failure
-from lab import OURS, STOCK, Lab, Workload
+from lab import OURS, PREVIOUS, STOCK, Lab, Workload
 from report import Record, Report, draw_charts
 from server import run
 
@@ -43,6 +43,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--build", type=Path, default=Path(), help="the build folder")
     add("--ours", help="the binary under test; memcached in the build folder by default")
     add("--stock", default="memcached", help="the binary to compare with")
+    add("--previous", help="an earlier quickslab, for the speed rows to compare with too")
     add("--trace", type=trace_file, action="append", default=[], metavar="FILE[:COPIES]")
     add("--seconds", type=float, default=1, help="the length of a timed run")
     add("--runs", type=int, default=3, help="how many runs a median is taken of")
@@ -107,8 +108,10 @@ def main() -> int:
     cpus = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, {cpus[-1]})  # the clients inherit it
     build = options.build.absolute()
-    lab = Lab(build, {OURS: options.ours or str(build / "memcached"), STOCK: options.stock},
-              cpus[0], cpus, options.seconds, options.runs, options.cache_stock)
+    binaries = {OURS: options.ours or str(build / "memcached"), STOCK: options.stock}
+    if options.previous:
+        binaries[PREVIOUS] = options.previous
+    lab = Lab(build, binaries, cpus[0], cpus, options.seconds, options.runs, options.cache_stock)
     if not lab.folder.is_dir():
         parser.error(f"{build} is not a build folder")
     report = Report(lab.folder / "results.json", describe(lab))

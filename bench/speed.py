@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from figures import AHEAD, Failure, Figure, Target, at_most, at_most_times, times
-from lab import (BOTH, FULL, OURS, REDIS, SMALL, STOCK, Dataset, Lab, Readings, Workload,
+from lab import (BOTH, FULL, OURS, PREVIOUS, REDIS, SMALL, STOCK, Dataset, Lab, Readings, Workload,
                  import_package)
 from server import HOST, MB, Server, find_program, run
 
@@ -21,6 +21,8 @@ ONE_AT_A_TIME = "--depth 1 --connections 64"
 LARGE_MB = 512  # what the caches of large values hold, far more than a CPU's cache does
 
 MEDIUM = Dataset(1_000_000, "--key-size 40 --value-size 300")
+HOT = Dataset(10_000)
+KILOBYTE = Dataset(500_000, "--value-size 1000")
 COUNTERS = Dataset(fill="--op incr")
 TLS = Dataset(shape="--transport tls", flags="-m 1024 -Z -o ssl_chain_cert=tls.pem,ssl_key=tls.key")
 
@@ -53,23 +55,27 @@ class Throughput:
     dataset: Dataset = SMALL
     peer: str = STOCK
     floor: Floor | None = None
+    gain: float = 0.95  # the target against the previous release
 
     def __call__(self, lab: Lab) -> Iterator[Figure]:
         options = f"{self.dataset.options} {self.options}"
         protocol = "--protocol redis" if self.peer == REDIS else ""
         subjects = [(lab.filled(OURS, self.dataset), options),
                     (lab.filled(self.peer, self.dataset), f"{options} {protocol}")]
+        targets: dict[str, Target | None] = {self.peer: self.target}
         with contextlib.ExitStack() as stack:
+            if PREVIOUS in lab.binaries and self.peer == STOCK:
+                subjects.append((lab.filled(PREVIOUS, self.dataset), options))
+                targets[PREVIOUS] = times(self.gain)
             if self.floor:
                 subjects.append((stack.enter_context(self.floor.start(lab)),
                                  f"{options} --compare-every 0"))
-            ours, peer, *floor = lab.medians(subjects, lambda subject: lab.load(*subject))
+                targets["floor"] = self.floor.target
+            ours, *peers = lab.medians(subjects, lambda subject: lab.load(*subject))
         busy = ours["server_busy"]
-        yield Figure(self.label, RATE, millions(ours), millions(peer), self.target, self.peer,
-                     note=f"ours was {busy:.0%} busy" if busy < 0.8 else "")
-        if self.floor:
-            yield Figure(self.label, RATE, millions(ours), millions(floor[0]), self.floor.target,
-                         "floor")
+        for (name, target), peer in zip(targets.items(), peers):
+            yield Figure(self.label, RATE, millions(ours), millions(peer), target, name,
+                         note=f"ours was {busy:.0%} busy" if busy < 0.8 else "")
 
 
 def large_values(name: str, size: int) -> dict[str, Workload]:
@@ -77,7 +83,9 @@ def large_values(name: str, size: int) -> dict[str, Workload]:
     label, suffix = f"of {name} values", name.replace(" ", "").lower()
     floor = Floor(times(0.9), size, LARGE_MB)
     return {f"get-{suffix}": Throughput(f"gets {label}", "", AHEAD, dataset, floor=floor),
-            f"set-{suffix}": Throughput(f"sets {label}", "--op set", AHEAD, dataset)}
+            f"set-{suffix}": Throughput(f"sets {label}", "--op set", AHEAD, dataset),
+            f"connect-set-{suffix}": Throughput(f"sets {label}, a connection each",
+                                                "--op set --reconnect", AHEAD, dataset)}
 
 
 def tls(lab: Lab) -> Iterator[Figure]:
@@ -175,15 +183,19 @@ def pipelined(operation: str, dataset: Dataset = SMALL) -> Throughput:
 
 # Neighbours with the same dataset share one fill.
 WORKLOADS: dict[str, Workload] = {
-    "get-100": Throughput("get of 100 keys", GET_100, times(6), floor=Floor(keys_per_get=100)),
-    "get-10": Throughput("get of 10 keys", "--multi 10 --depth 1", times(2.3),
-                         floor=Floor(keys_per_get=10)),
-    "gets": Throughput("gets, 32 in a pipeline", "", times(6), floor=Floor()),
-    "sets": Throughput("sets, 32 in a pipeline", "--op set", times(6)),
-    "meta": Throughput("meta, 9 gets to 1 set", "--protocol meta --set-percent 10", times(5)),
-    "binary": Throughput("binary, 9 gets to 1 set", "--protocol binary --set-percent 10", times(5)),
-    "single": Throughput("one request at a time", ONE_AT_A_TIME, times(1.15),
-                         floor=Floor(times(0.85))),
+    "get-100-hot": Throughput("get of 100 among 10,000 keys", GET_100, times(3.2), HOT, gain=1.35),
+    "get-20-1kb": Throughput("get of 20 values of 1 KB", "--multi 20 --depth 1", times(3.2),
+                             KILOBYTE, gain=1.1),
+    "get-100": Throughput("get of 100 keys", GET_100, times(7.5), floor=Floor(keys_per_get=100),
+                          gain=1.2),
+    "get-10": Throughput("get of 10 keys", "--multi 10 --depth 1", times(2.6),
+                         floor=Floor(keys_per_get=10), gain=1),
+    "gets": Throughput("gets, 32 in a pipeline", "", times(6.8), floor=Floor(), gain=1.05),
+    "sets": Throughput("sets, 32 in a pipeline", "--op set", times(6.8), gain=1.05),
+    **{name: Throughput(f"{name}, 9 gets to 1 set", f"--protocol {name} --set-percent 10", times(6),
+                        gain=1.05) for name in ("meta", "binary")},
+    "single": Throughput("one request at a time", ONE_AT_A_TIME, times(1.2),
+                         floor=Floor(times(0.85)), gain=1),
     "connect": Throughput("connect, get, close", "--depth 1 --reconnect", AHEAD),
     "redis-gets": Throughput("gets, 32 in a pipeline", "", times(3), peer=REDIS),
     "redis-sets": Throughput("sets, 32 in a pipeline", "--op set", times(3), peer=REDIS),
@@ -192,10 +204,12 @@ WORKLOADS: dict[str, Workload] = {
     "php-binary-miss": php_binary_miss,
     **{name: pipelined(name) for name in ("miss", "cas", "delete", "append", "touch")},
     "incr": pipelined("incr", COUNTERS),
-    "mixed": Throughput("9 gets to 1 set, 300 B values", "--set-percent 10", times(4.5), MEDIUM),
-    "evicting-sets": Throughput("sets into a full cache, mixed sizes", "--op set", times(4), FULL),
+    "mixed": Throughput("9 gets to 1 set, 300 B values", "--set-percent 10", times(5.6), MEDIUM,
+                        gain=1.05),
+    "evicting-sets": Throughput("sets into a full cache, mixed sizes", "--op set", times(4), FULL,
+                                gain=1.25),
     **large_values("10 KB", 10_000),
-    **large_values("100 KB", 100_000),
+    **large_values("80 KB", 80_000),
     **large_values("1 MB", 1_000_000),
     "tls": tls,
     "unix": Throughput("Unix socket, one request at a time", ONE_AT_A_TIME, AHEAD,

@@ -141,8 +141,9 @@ def test_crowd_of_readers_and_writers_is_served(start, narrow, certificates, pro
     exchanges = []
     for number in range(30):
         read, written = b"r%d" % number, b"w%d" % number
+        hit = protocol.hit(read, value(number, size))
         exchanges += [
-            (narrow(daemon, tls=tls), protocol.fetch(read), protocol.hit(read, value(number, size))),
+            (narrow(daemon, tls=tls), protocol.fetch(read), hit),
             (narrow(daemon, tls=tls), protocol.store(written, value(number + 99, size)),
              protocol.stored)]
     serve_crowd(exchanges)
