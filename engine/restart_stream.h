@@ -2,6 +2,8 @@
  * Both ends start at the descriptor's offset, and do not own it. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/buf.h"
 
 /* Ready for use when zeroed but for `fd`. After a failure it drops what it is given. */
