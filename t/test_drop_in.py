@@ -108,7 +108,8 @@ def failure_to_start(binary, words, folder):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_generated_lines_that_start_the_original_start_us(seed, tmp_path):
+def test_generated_lines_that_start_the_original_start_us(seed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # With -P '' the original leaves a file in its working folder.
     chance, table = random.Random(seed), table_of_options()
     started = 0
     for number in range(LINES_PER_SEED):
