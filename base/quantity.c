@@ -46,7 +46,7 @@ static size_t cut_digits(struct str *rest, unsigned base, double *number) {
 /* Whether `rest` is more of the number before it: a group of thousands, an exponent, or the digits
  * of another base. A longer run of digits is a second number, as in `-p 11211,11212`. */
 static bool continues_number(struct str rest) {
-    if (rest.len == 0 || !memchr(".,_' eox", ascii_lower(rest.at[0]), 8))
+    if (rest.len == 0 || !strchr(".,_' eox", ascii_lower(rest.at[0])))
         return count_digits(rest, 10) > 0;
     size_t digits = count_digits(str_skip(rest, 1), 10);
     return digits >= 1 && digits <= 3;

@@ -1,6 +1,6 @@
 /* evhttp limits a request's size, but neither how many clients it serves nor how long a slow one
- * may take. So each client takes one of a few seats, and is cut off when its time is up or its seat
- * is needed. */
+ * may take. So we keep a small table of clients, and disconnect one when its time is up or when a
+ * newer one needs its slot. */
 #include "net/http.h"
 
 #include <errno.h>
@@ -14,8 +14,8 @@
 #include "base/log.h"
 #include "net/address.h"
 
-#define SEATS 16
-#define SEAT_SECONDS 10
+#define CLIENTS_MAX 16
+#define CLIENT_SECONDS 10
 #define HEADERS_MAX (8 * KB)
 #define BACKLOG 64
 #define RETRY_US 100000
@@ -23,56 +23,56 @@
 static struct evhttp *http;
 static bool ready;
 static struct event *resume_event;
-static struct bufferevent *newcomer; /* accepted and not yet seated; we hold a reference */
+static struct bufferevent *newcomer; /* accepted and not yet in the table; we hold a reference */
 
 /* evhttp closes a socket without telling us, and its number may be reused; the inode tells. */
-static struct seat {
+static struct slot {
     int fd;
     ino_t inode;
     uint64_t arrival; /* 0 if it was never taken */
     struct event *deadline;
-} seats[SEATS];
+} slots[CLIENTS_MAX];
 
-/* Seats */
+/* The table of clients */
 
 static ino_t inode_of(int fd) {
     struct stat status;
     return fstat(fd, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
-static bool is_taken(const struct seat *seat) {
-    return seat->inode != 0 && inode_of(seat->fd) == seat->inode;
+static bool is_taken(const struct slot *slot) {
+    return slot->inode != 0 && inode_of(slot->fd) == slot->inode;
 }
 
 /* evhttp then finds the connection at its end, and frees it. */
-static void cut_off(int fd, short what, void *context) {
+static void disconnect(int fd, short what, void *context) {
     (void)fd, (void)what;
-    const struct seat *seat = context;
-    if (is_taken(seat))
-        shutdown(seat->fd, SHUT_RDWR);
+    const struct slot *slot = context;
+    if (is_taken(slot))
+        shutdown(slot->fd, SHUT_RDWR);
 }
 
-static struct seat *free_or_oldest_seat(void) {
-    struct seat *oldest = seats;
-    for (struct seat *seat = seats; seat < seats + SEATS; seat++) {
-        if (!is_taken(seat))
-            return seat;
-        if (seat->arrival < oldest->arrival)
-            oldest = seat;
+static struct slot *free_or_oldest_slot(void) {
+    struct slot *oldest = slots;
+    for (struct slot *slot = slots; slot < slots + CLIENTS_MAX; slot++) {
+        if (!is_taken(slot))
+            return slot;
+        if (slot->arrival < oldest->arrival)
+            oldest = slot;
     }
     return oldest;
 }
 
-static void seat_newcomer(void) {
+static void register_newcomer(void) {
     static uint64_t arrivals;
     if (!newcomer)
         return;
-    struct seat *seat = free_or_oldest_seat();
-    cut_off(-1, 0, seat);
-    seat->fd = bufferevent_getfd(newcomer);
-    seat->inode = inode_of(seat->fd);
-    seat->arrival = ++arrivals;
-    event_add(seat->deadline, &(struct timeval){.tv_sec = SEAT_SECONDS});
+    struct slot *slot = free_or_oldest_slot();
+    disconnect(-1, 0, slot);
+    slot->fd = bufferevent_getfd(newcomer);
+    slot->inode = inode_of(slot->fd);
+    slot->arrival = ++arrivals;
+    event_add(slot->deadline, &(struct timeval){.tv_sec = CLIENT_SECONDS});
     bufferevent_decref(newcomer);
     newcomer = NULL;
 }
@@ -94,14 +94,15 @@ static void pause_for(long microseconds) {
 
 static void resume(int fd, short what, void *context) {
     (void)fd, (void)what, (void)context;
-    seat_newcomer();
+    register_newcomer();
     evhttp_foreach_bound_socket(http, set_accepting, &(bool){true});
 }
 
-/* The stream gets its socket only after we return, so it is seated on the loop's next round. */
+/* The stream gets its socket only after we return, so it enters the table on the loop's next round.
+ */
 static struct bufferevent *on_arrival(struct event_base *base, void *context) {
     (void)context;
-    seat_newcomer();
+    register_newcomer();
     newcomer = bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE);
     if (newcomer) {
         bufferevent_incref(newcomer);
@@ -193,9 +194,9 @@ static bool listen_at_all(struct event_base *base, const struct addrinfo *addres
 }
 
 static bool create_server(struct event_base *base) {
-    for (struct seat *seat = seats; seat < seats + SEATS; seat++) {
-        seat->deadline = evtimer_new(base, cut_off, seat);
-        if (!seat->deadline)
+    for (struct slot *slot = slots; slot < slots + CLIENTS_MAX; slot++) {
+        slot->deadline = evtimer_new(base, disconnect, slot);
+        if (!slot->deadline)
             return false;
     }
     resume_event = evtimer_new(base, resume, NULL);
@@ -205,7 +206,7 @@ static bool create_server(struct event_base *base) {
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, HEADERS_MAX);
     evhttp_set_max_body_size(http, 0);
-    evhttp_set_timeout(http, SEAT_SECONDS);
+    evhttp_set_timeout(http, CLIENT_SECONDS);
     evhttp_set_bevcb(http, on_arrival, NULL);
     return evhttp_set_cb(http, "/metrics", serve_metrics, NULL) == 0 &&
            evhttp_set_cb(http, "/healthz", serve_health, NULL) == 0;
@@ -252,11 +253,11 @@ bool http_start(struct event_base *base) {
 }
 
 void http_stop(void) {
-    seat_newcomer();
+    register_newcomer();
     if (http)
         evhttp_free(http);
     if (resume_event)
         event_free(resume_event);
-    for (struct seat *seat = seats; seat < seats + SEATS && seat->deadline; seat++)
-        event_free(seat->deadline);
+    for (struct slot *slot = slots; slot < slots + CLIENTS_MAX && slot->deadline; slot++)
+        event_free(slot->deadline);
 }

@@ -164,18 +164,18 @@ bool process_redirect_log(void) {
 
 /* By renaming, so that a reader sees all of it or nothing. */
 static bool write_file(const char *path, const struct buf *content) {
-    struct buf draft = {0};
-    buf_printf(&draft, "%s.lck", path);
+    struct buf temporary = {0};
+    buf_printf(&temporary, "%s.lck", path);
     FILE *file = NULL;
-    if (!draft.failed && !content->failed) {
-        unlink(draft.data); /* in a shared folder it may be a link, which "x" will not follow */
-        file = fopen(draft.data, "wxe");
+    if (!temporary.failed && !content->failed) {
+        unlink(temporary.data); /* in a shared folder it may be a link, which "x" will not follow */
+        file = fopen(temporary.data, "wxe");
     }
     bool written = file && fwrite(buf_str(content).at, 1, content->len, file) == content->len;
-    written = file && fclose(file) == 0 && written && rename(draft.data, path) == 0;
+    written = file && fclose(file) == 0 && written && rename(temporary.data, path) == 0;
     if (!written)
         log_line("cannot write %s: %m", path);
-    buf_free(&draft);
+    buf_free(&temporary);
     return written;
 }
 

@@ -91,7 +91,7 @@ def test_as_process_1_on_a_read_only_root(tmp_path, flags):
     address = (HOST, free_port())
     setup = 'mount -o remount,bind,ro /; mount -o bind,ro /tmp /tmp; exec "$@"'
     command = ["unshare", "--mount-proc", "--pid", "--kill-child", "sh", "-ec", setup, "sh",
-               MEMCACHED, "-u", "root", "-l", HOST, "-p", address[1], "-P", tmp_path / "pid", *flags]
+               MEMCACHED, *AS_SELF, "-l", HOST, "-p", address[1], "-P", tmp_path / "pid", *flags]
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE) as container:
         try:
             wait_until(lambda: accepts(address), "the daemon to listen")

@@ -113,7 +113,8 @@ def test_a_lost_dash_does_not_bring_the_default_back(start, config):
 
 
 def test_a_pipe_is_not_read_again(start):
-    daemon = start("--config", "/dev/stdin", wrapper=["bash", "-c", 'exec "$@" < <(echo -m 32)', "-"])
+    through_a_pipe = ["bash", "-c", 'exec "$@" < <(echo -m 32)', "bash"]
+    daemon = start("--config", "/dev/stdin", wrapper=through_a_pipe)
     assert "regular file" in reload(daemon)
     assert daemon.stats()["limit_maxbytes"] == 32 * MB
 
