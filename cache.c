@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "engine/compress/requests.h"
 #include "engine/events.h"
 #include "engine/operation.h"
 #include "engine/value.h"
@@ -24,7 +25,7 @@ HOT_PATH uint64_t cache_hash(struct str name) {
 }
 
 static unsigned group_of(const struct entry *entry) {
-    return item_group(item_size(entry->item));
+    return item_group(item_plain_size(entry->item));
 }
 
 static uint64_t cas_of(const struct entry *entry) {
@@ -60,8 +61,15 @@ static enum cache_status write_item(struct entry *entry, const struct item_spec 
         return CACHE_NO_MEMORY;
     result->cas = meta_cas(&spec->meta);
     result->expires = spec->meta.expires;
-    result->length = item_value_length(entry->item);
+    result->length = item_plain_length(entry->item);
     return CACHE_OK;
+}
+
+/* For an operation that needs the value of a compressed item. It is decided again once the item is
+ * plain. */
+static enum cache_status expand_first(struct entry *entry) {
+    entry_fall_short(entry, SHORT_OF_EXPANSION);
+    return CACHE_NO_MEMORY;
 }
 
 /* A macro, so that the event is not even built unless it is wanted. */
@@ -106,7 +114,7 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
         return req->create ? create_empty(entry, req, hit) : CACHE_NOT_FOUND;
     struct cache_client *client = entry->ctx->client;
     if (req->with_value && !value_is_affordable(client, entry->item)) {
-        client->wait.bytes = item_value_length(entry->item);
+        client->wait.bytes = item_plain_length(entry->item);
         entry->shortage = SHORT_OF_BUFFER;
         return CACHE_WAIT;
     }
@@ -120,11 +128,15 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
     return entry_update(entry, &meta) ? CACHE_OK : CACHE_NO_MEMORY;
 }
 
-static void deliver(struct entry *entry, const struct get_req *req, struct cache_hit *hit) {
+/* Returns whether the value is still to be expanded. */
+static bool deliver(struct entry *entry, const struct get_req *req, struct cache_hit *hit) {
     struct item *item = entry->item;
     hit->item.key = entry->key.name; /* the item's own copy may go once it is unlocked */
     hit->value.pinned = NULL;
-    if (req->with_value)
+    bool expands = unlikely(item->extras & EXTRA_PACKING) && req->with_value;
+    if (expands)
+        compress_begin_read(entry);
+    else if (req->with_value)
         value_read(entry->ctx, item, &hit->value);
     /* The header is written only if that changes it, so a hot item stays shared between cores. */
     unsigned marks = (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0);
@@ -132,6 +144,7 @@ static void deliver(struct entry *entry, const struct get_req *req, struct cache
         item->marks |= marks;
     if (!req->peek && hit->item.idle > 0)
         item_set_stamp(item, item_serial(item), entry->ctx->now_seconds);
+    return expands;
 }
 
 static void count_get(struct entry *entry, const struct get_req *req, const struct cache_hit *hit) {
@@ -153,25 +166,27 @@ HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req
     struct entry entry;
     enum cache_status status;
     operation_open(&entry, ctx, req->key);
-    if (!req->peek && !operation_is_resumed(&entry))
+    if (!req->peek && !operation_is_resumed(&entry)) {
+        compress_note_read(&entry);
         entry_note_demand(&entry);
+    }
     do
         status = decide_get(&entry, req, hit);
     while (operation_retry(&entry));
     if (operation_must_wait(&entry))
         return operation_suspend(&entry);
 
+    bool expands = false;
     if (entry.item) {
         describe_item(ctx, entry.item, &hit->item);
-        if (status == CACHE_OK)
-            deliver(&entry, req, hit);
+        expands = status == CACHE_OK && deliver(&entry, req, hit);
     }
     if (!req->uncounted)
         count_get(&entry, req, hit);
     if (req->touch || (req->create && entry.lookup != LOOKUP_FOUND))
         ANNOUNCE(&entry, EVENT_CHANGE);
     operation_close(&entry);
-    return status;
+    return expands ? compress_finish_read(ctx, &hit->value) : status;
 }
 
 /* Store */
@@ -206,21 +221,28 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
     enum cache_status allowed = store_allowed(entry, req);
     if (allowed != CACHE_OK)
         return allowed;
+    if (!req->upload && !store_extends(req) && compress_store_first(entry, req->value))
+        return CACHE_WAIT;
 
     const struct item *old = entry->item;
     struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.flags = req->flags;
     spec.meta.expires = expires;
+    spec.packing = entry->packed.packing;
     if (unlikely(req->upload))
         spec.kept = req->upload->item;
+    else if (unlikely(entry->packed.packing))
+        spec.before = entry->packed.bytes;
     else
         *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
     if (old && store_extends(req)) {
         inherit_flags_and_expiry(&spec, old);
         spec.meta.marks |= old->marks & MARK_BINARY_KEY;
         spec.kept = old;
-        if (!cache_fits(spec.key.len, item_value_length(old) + req->value.len, spec.meta.flags))
+        if (!cache_fits(spec.key.len, item_plain_length(old) + req->value.len, spec.meta.flags))
             return CACHE_NOT_STORED;
+        if (item_packing(old))
+            return expand_first(entry);
     } else if (old && is_older_cas(entry, req)) {
         spec.meta.expires = item_expires(old);
         spec.meta.marks |= MARK_STALE | (old->marks & MARK_TOKEN_SENT);
@@ -291,7 +313,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
 
 /* Digits, with blanks or a plus sign before them, up to a blank or the end. */
 static bool read_number(const struct item *item, uint64_t *number) {
-    if (item_value_length(item) > NUMBER_TEXT_MAX)
+    if (item_plain_length(item) > NUMBER_TEXT_MAX)
         return false;
     struct str text = item_value(item).segment;
     if (str_to_u64(text, number))
@@ -312,6 +334,8 @@ static enum cache_status decide_arith(struct entry *entry, const struct arith_re
     if (old) {
         if (req->cas != 0 && !cas_matches(entry, req->cas) && item_value_length(old) > 0)
             return CACHE_EXISTS;
+        if (item_packing(old) && item_plain_length(old) <= NUMBER_TEXT_MAX)
+            return expand_first(entry);
         if (!read_number(old, &number))
             return CACHE_NOT_NUMERIC;
         number = req->decrement ? number - MIN(number, req->delta) : number + req->delta;

@@ -316,6 +316,9 @@ void cache_observe(cache_observer *observer, unsigned kinds);
 /* Does one short step of background work, and returns whether there is more to do now. */
 bool cache_upkeep(struct cache_ctx *ctx);
 
+/* Any thread may call the waker when upkeep should run soon. Set it before those threads start. */
+void cache_set_upkeep_waker(struct waker *waker);
+
 /* Has the crawler look at every page soon, whatever it has spent lately. */
 void cache_crawl(void);
 

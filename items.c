@@ -16,13 +16,33 @@ static size_t shape_overhead(struct item_shape shape) {
     return sizeof(struct item) + shape.key_length + extras_size(shape.extras);
 }
 
-struct item_shape item_shape(const struct item_spec *spec) {
-    size_t kept = spec->kept ? item_value_length(spec->kept) : 0;
-    struct item_shape shape = {(uint32_t)(spec->before.len + kept + spec->after.len),
-                               (uint8_t)spec->key.len, (uint8_t)extras_for(&spec->meta)};
-    if (shape_overhead(shape) + shape.value_length > slabs.item_chunk_max)
+struct item_shape item_shape_repacked(struct item_shape shape, uint32_t packing, size_t length) {
+    shape.value_length = (uint32_t)length;
+    shape.extras = (shape.extras & ~(EXTRA_CHAIN | EXTRA_PACKING)) | (packing ? EXTRA_PACKING : 0);
+    if (shape_overhead(shape) + length > slabs.item_chunk_max)
         shape.extras |= EXTRA_CHAIN;
     return shape;
+}
+
+struct item_shape item_shape(const struct item_spec *spec) {
+    size_t kept = spec->kept ? item_value_length(spec->kept) : 0;
+    struct item_shape fields = {0, (uint8_t)spec->key.len, (uint8_t)extras_for(&spec->meta)};
+    return item_shape_repacked(fields, spec->packing, spec->before.len + kept + spec->after.len);
+}
+
+OUT_OF_LINE size_t item_size_if_expanded(const struct item *item) {
+    struct item_shape fields = {0, item->key_length, item->extras};
+    struct item_shape plain = item_shape_repacked(fields, 0, item_plain_length(item));
+    return shape_overhead(plain) + plain.value_length;
+}
+
+void item_copy_value(const struct item *item, size_t length, char *out) {
+    for (struct value_cursor value = item_value(item); length > 0; item_next(&value)) {
+        CHECK(value.segment.at);
+        value.segment.len = MIN(value.segment.len, length);
+        out = str_copy(out, value.segment);
+        length -= value.segment.len;
+    }
 }
 
 bool item_has_shape(const struct item *item, struct item_shape shape) {
@@ -164,6 +184,10 @@ void item_set_meta(struct item *item, const struct item_meta *meta) {
     set_extra32(item, EXTRA_EXPIRES_HIGH, (uint32_t)(meta->expires >> 32));
     if (item->extras & EXTRA_OWN_CAS)
         memcpy(item_extra(item, EXTRA_OWN_CAS), &meta->own_cas, sizeof meta->own_cas);
+}
+
+void item_set_packing(struct item *item, uint32_t packing) {
+    set_extra32(item, EXTRA_PACKING, packing);
 }
 
 void item_move(const struct item *item, struct item *to) {

@@ -1,6 +1,9 @@
 /* items.h: how an item lies in memory, and the striped locks that guard items.
  *
- *   header (16 bytes) | key | the optional fields that it needs | chain, if large | value
+ *   header (16 bytes) | key | the optional fields that it needs | value
+ *
+ * A value is held plain or compressed. So it has two lengths: item_value_length() is the memory's,
+ * and item_plain_length() the client's.
  *
  * A large value goes on in a list of pieces. A linked item is read and written only under the lock
  * of its key's stripe. An item that is not yet linked belongs to the thread that allocated it. */
@@ -29,7 +32,30 @@ enum item_extra {
     EXTRA_EXPIRES_HIGH = 4, /* 4 bytes: the same for an expiry over 17 years after the start */
     EXTRA_OWN_CAS = 8,      /* 8 bytes: a CAS that the client chose */
     EXTRA_CHAIN = 16,       /* a struct chain */
+    EXTRA_PACKING = 32,     /* 4 bytes: the value is compressed, as this packing says */
 };
+
+/* A packing holds, from its lowest bit up: the value's plain length, the number of its dictionary,
+ * and its format (see engine/compress/kind.h). A packing of 0 stands for a plain value. */
+#define PACKING_LENGTH_BITS 18
+#define PACKING_DICTIONARY_BITS 6
+
+static inline uint32_t packing_of(size_t length, unsigned dictionary, uint8_t format) {
+    return ((uint32_t)format << PACKING_DICTIONARY_BITS | dictionary) << PACKING_LENGTH_BITS |
+           (uint32_t)length;
+}
+
+static inline uint32_t packing_length(uint32_t packing) {
+    return packing % (1U << PACKING_LENGTH_BITS);
+}
+
+static inline unsigned packing_dictionary(uint32_t packing) {
+    return (packing >> PACKING_LENGTH_BITS) % (1U << PACKING_DICTIONARY_BITS);
+}
+
+static inline uint8_t packing_format(uint32_t packing) {
+    return (uint8_t)(packing >> (PACKING_LENGTH_BITS + PACKING_DICTIONARY_BITS));
+}
 
 enum item_mark {
     MARK_FETCHED = 1,
@@ -43,7 +69,7 @@ enum item_mark {
 
 struct item {
     uint8_t kind : 2;
-    uint8_t extras : 5;
+    uint8_t extras : 6;
     uint8_t key_length;
     uint16_t inline_length : 12; /* of the part of the value that is in this chunk */
     uint16_t marks : 4;
@@ -92,6 +118,7 @@ struct item_spec {
     struct str before;
     const struct item *kept;
     struct str after;
+    uint32_t packing; /* of that value */
 };
 
 /* What decides an item's chunks. */
@@ -112,7 +139,9 @@ struct value_cursor {
 
 ALWAYS_INLINE size_t extras_size(unsigned extras) {
     static const uint8_t sizes[] = {0,  4,  4,  8,  4,  8,  8,  12, 8,  12, 12, 16, 12, 16, 16, 20,
-                                    16, 20, 20, 24, 20, 24, 24, 28, 24, 28, 28, 32, 28, 32, 32, 36};
+                                    16, 20, 20, 24, 20, 24, 24, 28, 24, 28, 28, 32, 28, 32, 32, 36,
+                                    4,  8,  8,  12, 8,  12, 12, 16, 12, 16, 16, 20, 16, 20, 20, 24,
+                                    20, 24, 24, 28, 24, 28, 28, 32, 28, 32, 32, 36, 32, 36, 36, 40};
     return sizes[extras];
 }
 
@@ -160,6 +189,15 @@ ALWAYS_INLINE uint32_t item_value_length(const struct item *item) {
                                                 : (uint32_t)item->inline_length;
 }
 
+ALWAYS_INLINE uint32_t item_packing(const struct item *item) {
+    return item_extra32(item, EXTRA_PACKING);
+}
+
+ALWAYS_INLINE uint32_t item_plain_length(const struct item *item) {
+    return unlikely(item->extras & EXTRA_PACKING) ? packing_length(item_packing(item))
+                                                  : item_value_length(item);
+}
+
 /* The bytes before the value. */
 ALWAYS_INLINE size_t item_overhead(const struct item *item) {
     return sizeof *item + item->key_length + extras_size(item->extras);
@@ -167,6 +205,13 @@ ALWAYS_INLINE size_t item_overhead(const struct item *item) {
 
 ALWAYS_INLINE size_t item_size(const struct item *item) {
     return item_overhead(item) + item_value_length(item);
+}
+
+size_t item_size_if_expanded(const struct item *item);
+
+/* The size that clients are told, and that decides its size group. */
+ALWAYS_INLINE size_t item_plain_size(const struct item *item) {
+    return unlikely(item->extras & EXTRA_PACKING) ? item_size_if_expanded(item) : item_size(item);
 }
 
 ALWAYS_INLINE unsigned item_class(const struct item *item) {
@@ -209,6 +254,9 @@ ALWAYS_INLINE void item_next(struct value_cursor *cursor) {
                     : (struct value_cursor){0};
 }
 
+/* Copies the first `length` bytes of the value, as it is held. */
+void item_copy_value(const struct item *item, size_t length, char *out);
+
 /* Writing */
 
 ALWAYS_INLINE void item_set_stamp(struct item *item, uint64_t serial, uint32_t accessed) {
@@ -216,6 +264,8 @@ ALWAYS_INLINE void item_set_stamp(struct item *item, uint64_t serial, uint32_t a
 }
 
 struct item_shape item_shape(const struct item_spec *spec);
+/* The shape of the same item, when its value is held with this packing in `length` bytes. */
+struct item_shape item_shape_repacked(struct item_shape shape, uint32_t packing, size_t length);
 bool item_has_shape(const struct item *item, struct item_shape shape);
 
 /* Whether an item of this shape can be written over this one. */
@@ -240,6 +290,7 @@ void item_fill_from(struct item *item, const struct item_spec *spec, struct valu
 /* Whether the item has the optional fields that `meta` needs. */
 bool item_holds_meta(const struct item *item, const struct item_meta *meta);
 void item_set_meta(struct item *item, const struct item_meta *meta);
+void item_set_packing(struct item *item, uint32_t packing);
 
 /* Copy an unpinned item, or one of its pieces, to another chunk of the same class. */
 void item_move(const struct item *item, struct item *to);

@@ -35,7 +35,7 @@ static struct {
     pthread_t thread;
     bool running;
     pthread_mutex_t lock; /* guards `stopping` */
-    pthread_cond_t stop;
+    pthread_cond_t rest_ends;
     bool stopping;
 } upkeep = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -125,10 +125,16 @@ static bool rest_until(int64_t deadline_ns) {
     struct timespec deadline = {deadline_ns / NS_PER_SECOND, deadline_ns % NS_PER_SECOND};
     pthread_mutex_lock(&upkeep.lock);
     if (!upkeep.stopping)
-        pthread_cond_timedwait(&upkeep.stop, &upkeep.lock, &deadline);
+        pthread_cond_timedwait(&upkeep.rest_ends, &upkeep.lock, &deadline);
     bool stopping = upkeep.stopping;
     pthread_mutex_unlock(&upkeep.lock);
     return !stopping;
+}
+
+/* Takes no lock, so a call may be lost. The next rest ends soon enough in any case. */
+static void end_rest(struct waker *waker) {
+    (void)waker;
+    pthread_cond_signal(&upkeep.rest_ends);
 }
 
 static void *run_upkeep(void *ctx) {
@@ -160,7 +166,17 @@ static bool start_thread(pthread_t *thread, void *(*run)(void *), void *context,
     return true;
 }
 
+static void prepare_upkeep(void) {
+    static struct waker waker = {end_rest};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&upkeep.rest_ends, &monotonic);
+    cache_set_upkeep_waker(&waker);
+}
+
 bool threads_start(void) {
+    prepare_upkeep();
     unsigned wanted = (unsigned)settings.num_threads;
     workers = calloc(wanted, sizeof(struct worker *));
     if (!workers)
@@ -180,10 +196,6 @@ bool threads_start(void) {
         if (!worker->running)
             return false;
     }
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&upkeep.stop, &monotonic);
     upkeep.running = start_thread(&upkeep.thread, run_upkeep, cache_context(wanted), "mc-upkeep");
     return upkeep.running;
 }
@@ -192,7 +204,7 @@ void threads_stop(void) {
     if (upkeep.running) {
         pthread_mutex_lock(&upkeep.lock);
         upkeep.stopping = true;
-        pthread_cond_signal(&upkeep.stop);
+        pthread_cond_signal(&upkeep.rest_ends);
         pthread_mutex_unlock(&upkeep.lock);
         pthread_join(upkeep.thread, NULL);
     }

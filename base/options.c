@@ -18,6 +18,11 @@
 #else
 #define WITH_SASL false
 #endif
+#ifdef HAVE_ZSTD
+#define WITH_ZSTD true
+#else
+#define WITH_ZSTD false
+#endif
 #ifdef HAVE_SECCOMP
 #define WITH_SECCOMP true
 #else

@@ -6,6 +6,7 @@
 #include "assoc.h"
 #include "base/buf.h"
 #include "cache.h"
+#include "engine/compress/state.h"
 #include "engine/policy.h"
 
 /* A slot as a sweep saw it, unlocked. */
@@ -72,12 +73,14 @@ struct cache_ctx {
     int64_t mistaken_ttl; /* one that is yet to be logged, or 0 */
     char value_buffer[CACHE_PIN_MIN];
     struct reserve_tally reserves[CACHE_RESERVES_MAX];
+    struct compress_state compress;
 } __attribute__((aligned(CACHE_LINE)));
 
 /* All contexts, fixed by cache_open(). */
 extern struct contexts {
     struct cache_ctx *all;
     unsigned count;
+    struct waker *upkeep_waker; /* or NULL */
 } contexts;
 
 /* The thread's next pseudo-random number (xorshift64). */

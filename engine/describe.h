@@ -21,13 +21,13 @@ ALWAYS_INLINE uint64_t meta_cas(const struct item_meta *meta) {
 ALWAYS_INLINE void describe_item(const struct cache_ctx *ctx, const struct item *item,
                                  struct cache_item *out) {
     struct item_meta meta = item_meta(item);
-    size_t size = item_size(item);
+    size_t size = item_plain_size(item);
     *out = (struct cache_item){
         .key = item_key(item),
         .cas = meta_cas(&meta),
         .expires = meta.expires,
         .flags = meta.flags,
-        .length = item_value_length(item),
+        .length = item_plain_length(item),
         .idle = seconds_since(ctx, meta.accessed),
         .size = (uint32_t)size,
         .group = item_group(size),

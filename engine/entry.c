@@ -1,17 +1,34 @@
 #include "engine/entry.h"
 
+#include "engine/compress/dictionary.h"
 #include "engine/events.h"
 #include "engine/page_expiry.h"
 #include "engine/reserve.h"
 #include "engine/sizing.h"
 
+OUT_OF_LINE static void count_compressed(struct cache_ctx *ctx, const struct item *item, bool in) {
+    size_t saved = item_plain_size(item) - item_size(item);
+    stat_add(&ctx->stats, compressed_items, in ? 1 : -(uint64_t)1);
+    stat_add(&ctx->stats, compressed_bytes_saved, in ? saved : -saved);
+    (in ? dictionary_hold : dictionary_release)(ctx, packing_dictionary(item_packing(item)));
+}
+
 /* Counts an item in or out of the cache, and returns its size. */
-ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, bool in) {
+ALWAYS_INLINE size_t count(struct cache_ctx *ctx, const struct item *item, bool in) {
     size_t size = item_size(item);
-    group_add(&ctx->stats, item_group(size), curr_items, in ? 1 : -(uint64_t)1);
-    group_add(&ctx->stats, item_group(size), bytes, in ? size : -size);
+    unsigned group = item_group(item_plain_size(item));
+    group_add(&ctx->stats, group, curr_items, in ? 1 : -(uint64_t)1);
+    group_add(&ctx->stats, group, bytes, in ? size : -size);
+    if (unlikely(item->extras & EXTRA_PACKING))
+        count_compressed(ctx, item, in);
     if (unlikely(reserve_count > 0))
         reserve_account(ctx, item, in);
+    return size;
+}
+
+/* The same for a change that clients can see, of which observers are told. */
+ALWAYS_INLINE size_t account(struct cache_ctx *ctx, const struct item *item, bool in) {
+    size_t size = count(ctx, item, in);
     enum cache_event_kind kind = in ? EVENT_LINK : EVENT_UNLINK;
     if (events_wanted(kind))
         events_note(ctx, item, (struct cache_event){.kind = kind});
@@ -35,7 +52,7 @@ bool entry_reclaim(struct entry *entry, bool by_crawler) {
     enum cache_lookup fate = item_fate(entry->ctx, entry->stripe, entry->item);
     if (fate == LOOKUP_FOUND)
         return false;
-    unsigned group = item_group(item_size(entry->item));
+    unsigned group = item_group(item_plain_size(entry->item));
     group_inc(stats, group, reclaimed);
     group_add(stats, group, crawler_reclaimed, by_crawler);
     group_add(stats, group, expired_unfetched, !(entry->item->marks & MARK_FETCHED));
@@ -47,7 +64,7 @@ void entry_evict(struct entry *entry) {
     if (entry_reclaim(entry, false))
         return;
     struct stats *stats = &entry->ctx->stats;
-    unsigned group = item_group(item_size(entry->item));
+    unsigned group = item_group(item_plain_size(entry->item));
     uint32_t idle = seconds_since(entry->ctx, item_meta(entry->item).accessed);
     group_inc(stats, group, evictions);
     store_relaxed(&entry->ctx->last_evictions[group],
@@ -155,7 +172,8 @@ static struct item *build_item(struct entry *entry, const struct item_spec *spec
         item = prepared->item;
     if (shape.extras & EXTRA_CHAIN) {
         *shortage = item ? SHORT_OF_COPY : SHORT_OF_CHUNKS;
-        if (!item || !prepared->filled || prepared->source != entry_source(entry, spec))
+        if (!item || !prepared->filled || prepared->source != entry_source(entry, spec) ||
+            entry->wanted.packing != spec->packing)
             return NULL;
         prepared->item = NULL;
         return item;
@@ -170,7 +188,7 @@ static struct item *build_item(struct entry *entry, const struct item_spec *spec
     return item;
 }
 
-static bool fall_short(struct entry *entry, enum shortage shortage) {
+bool entry_fall_short(struct entry *entry, enum shortage shortage) {
     entry->shortage = entry->gave_up ? SHORT_OF_NOTHING : shortage;
     return false;
 }
@@ -203,7 +221,7 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
         ghost = assoc_find_ghost(entry->stripe, entry->key.hash);
         entry->slot = ghost.bucket ? ghost : assoc_find_room(entry->stripe, entry->key.hash);
         if (!entry->slot.bucket)
-            return fall_short(entry, SHORT_OF_SLOTS);
+            return entry_fall_short(entry, SHORT_OF_SLOTS);
     }
     enum shortage shortage = SHORT_OF_NOTHING;
     struct item *item =
@@ -211,13 +229,14 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
     if (!item) {
         entry->wanted = *spec;
         entry->wanted_shape = shape;
-        return fall_short(entry, shortage);
+        return entry_fall_short(entry, shortage);
     }
     size_t old_size = old ? account(ctx, old, false) : 0;
     if (item == old)
         item_fill(item, spec, shape);
     item->kind = CHUNK_LINKED;
     apply_meta(entry, item, &spec->meta);
+    item_set_packing(item, spec->packing);
     size_t size = account(ctx, item, true);
     if (old)
         policy_renew(&ctx->tally, slot_history(entry->slot), MIN(size, old_size));
@@ -230,7 +249,7 @@ bool entry_write(struct entry *entry, const struct item_spec *spec) {
     CHECK(stripe_is_locked(entry->stripe));
     struct item *old = entry->item;
     struct item_shape shape = item_shape(spec);
-    if (!old || item_chain(old) || !item_has_shape(old, shape))
+    if (!old || old->extras & (EXTRA_CHAIN | EXTRA_PACKING) || !item_has_shape(old, shape))
         return write_anew(entry, spec, shape);
     item_fill(old, spec, shape);
     apply_meta(entry, old, &spec->meta);
@@ -238,10 +257,39 @@ bool entry_write(struct entry *entry, const struct item_spec *spec) {
     return true;
 }
 
+void entry_repack(struct entry *entry, struct item *item) {
+    struct cache_ctx *ctx = entry->ctx;
+    struct item *old = entry->item;
+    struct item_meta meta = item_meta(old);
+    CHECK(stripe_is_locked(entry->stripe));
+    str_copy(item->bytes, item_key(old));
+    item->kind = CHUNK_LINKED;
+    apply_meta(entry, item, &meta);
+    *slot_history(entry->slot) =
+        history_resized(*slot_history(entry->slot), count(ctx, item, true));
+    count(ctx, old, false);
+    assoc_replace(entry->slot, item);
+    item_discard(old, &ctx->chunks);
+    entry->item = item;
+}
+
+/* For fields that the item has no room for. A write counts the old item out before it counts the
+ * new one in, so the dictionary needs another hold meanwhile. */
+RARELY_RUN static bool rewrite_with(struct entry *entry, const struct item_meta *meta) {
+    uint32_t packing = item_packing(entry->item);
+    struct item_spec spec = {
+        .meta = *meta, .key = entry->key.name, .kept = entry->item, .packing = packing};
+    if (packing)
+        dictionary_hold(entry->ctx, packing_dictionary(packing));
+    bool written = entry_write(entry, &spec);
+    if (packing)
+        dictionary_release(entry->ctx, packing_dictionary(packing));
+    return written;
+}
+
 bool entry_update(struct entry *entry, const struct item_meta *meta) {
     if (!item_holds_meta(entry->item, meta))
-        return entry_write(
-            entry, &(struct item_spec){.meta = *meta, .key = entry->key.name, .kept = entry->item});
+        return rewrite_with(entry, meta);
     apply_meta(entry, entry->item, meta);
     return true;
 }

@@ -14,6 +14,8 @@ enum shortage {
     SHORT_OF_SLOTS,
     SHORT_OF_COPY,   /* a large value has to be copied, which is too slow to do under the lock */
     SHORT_OF_BUFFER, /* the client has no room for the value */
+    SHORT_OF_COMPRESSION, /* the new value has to be compressed */
+    SHORT_OF_EXPANSION,   /* the item has to be made plain */
 };
 
 /* An unlinked item that was made ready, with the stripe unlocked, for the next try at a write. */
@@ -38,6 +40,8 @@ struct entry {
     struct prepared prepared;
     struct item_spec wanted;
     struct item_shape wanted_shape;
+    bool compression_considered;
+    struct packed_value packed; /* the new value, if it has a packing */
 };
 
 /* Locks the entry's stripe and finds its key's live item. A dead one is freed. */
@@ -54,6 +58,13 @@ uint64_t entry_new_serial(struct entry *entry);
 /* Makes `spec` the key's item. False if there is no room. The spec's `kept` is the entry's item, or
  * else an upload with the whole value, which becomes the entry's item if it has the right shape. */
 bool entry_write(struct entry *entry, const struct item_spec *spec);
+
+/* Notes what the operation lacks, unless it has given up. Returns false. */
+bool entry_fall_short(struct entry *entry, enum shortage shortage);
+
+/* Puts an unlinked item, which holds the same value in another form, in the place of the entry's.
+ * It gets that one's key, fields and history. */
+void entry_repack(struct entry *entry, struct item *item);
 
 /* The serial of the key's item if `spec` keeps its value, and otherwise 0. */
 uint64_t entry_source(const struct entry *entry, const struct item_spec *spec);

@@ -182,7 +182,7 @@ RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
 }
 
 bool evict_step(struct cache_ctx *ctx) {
-    if (rebalance_page(ctx, false) || crawler_step(ctx, CRAWL_FOR_ROOM) ||
+    if (rebalance_page(ctx, false) || crawler_step(ctx, CRAWL_FOR_ROOM) || ladder_make_room(ctx) ||
         (may_evict(ctx) && evict_lowest(ctx)))
         return true;
     size_t pooled = slabs_pooled_pages();
@@ -191,7 +191,7 @@ bool evict_step(struct cache_ctx *ctx) {
            crawler_step(ctx, CRAWL_AT_ANY_COST) || (may_evict(ctx) && evict_protected(ctx));
 }
 
-static void *take_chunk_or_make_room(void *context, unsigned cls) {
+void *evict_for_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
     stat_add(&ctx->stats, direct_reclaims, !chunk);
@@ -204,7 +204,7 @@ static void *take_chunk_or_make_room(void *context, unsigned cls) {
 }
 
 struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape) {
-    return item_alloc(shape, &ctx->chunks, take_chunk_or_make_room, ctx);
+    return item_alloc(shape, &ctx->chunks, evict_for_chunk, ctx);
 }
 
 /* Finds the lowest rank in the key's home bucket, and goes on down the column while all that it has

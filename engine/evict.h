@@ -7,12 +7,15 @@
 #include "engine/context.h"
 
 /* Frees a little memory, from the first of these that has any: a class with chunks to spare, dead
- * items, live items (unless -M). False if none has. */
+ * items, items that can be compressed, live items (unless -M). False if none has. */
 bool evict_step(struct cache_ctx *ctx);
 
 /* Allocates an unlinked item, making room as needed. NULL only under -M, or while pins and other
  * threads' unlinked items fill the cache. */
 struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape);
+
+/* The same for one chunk. It is a chunk_source, whose context is a cache_ctx. */
+void *evict_for_chunk(void *context, unsigned cls);
 
 /* Frees a slot in the stripe of `hash`, for when the table cannot grow in time. False under -M. */
 bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash);

@@ -10,6 +10,10 @@
 
 #include "engine/entry.h"
 
+/* Frees some memory without taking a victim, by compressing an item. Returns whether it did. Call
+ * it with no lock held. */
+bool ladder_make_room(struct cache_ctx *ctx);
+
 /* Takes a victim, dead or alive, whose stripe is locked. */
 void ladder_demote(struct entry *victim);
 

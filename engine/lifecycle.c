@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 
 #include "base/settings.h"
+#include "engine/compress/compress.h"
+#include "engine/compress/learn.h"
 #include "engine/context.h"
 #include "engine/crawler.h"
 #include "engine/events.h"
@@ -31,7 +33,7 @@ bool cache_open(unsigned threads) {
                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED)
         return false;
-    contexts = (struct contexts){mapping, threads};
+    contexts = (struct contexts){.all = mapping, .count = threads};
     if (!slabs_init(limit, threads) || !stripes_init(limit) || !assoc_init() || !reserve_init() ||
         !sizing_init() || !page_expiry_init()) {
         cache_close();
@@ -48,8 +50,11 @@ bool cache_open(unsigned threads) {
 
 void cache_close(void) {
     stats_forget_all();
-    for (unsigned i = 0; i < contexts.count; i++)
+    for (unsigned i = 0; i < contexts.count; i++) {
         buf_free(&contexts.all[i].noted_events);
+        compress_free_state(&contexts.all[i].compress);
+    }
+    learn_destroy();
     page_expiry_destroy();
     sizing_destroy();
     assoc_destroy();
@@ -63,8 +68,9 @@ bool cache_upkeep(struct cache_ctx *ctx) {
     cache_begin(ctx, NULL);
     bool crawled = settings.lru_crawler && crawler_step(ctx, CRAWL_AT_LEISURE);
     bool resized = resize_step(ctx);
+    bool learned = learn_step(ctx);
     events_deliver(ctx);
-    return resized || crawled;
+    return resized || crawled || learned;
 }
 
 static uint32_t idle_of_last_eviction(unsigned group) {

@@ -13,19 +13,34 @@ libengine_a_SOURCES += engine/prefetch.c
 libengine_a_SOURCES += engine/loans.c engine/loans.h
 libengine_a_SOURCES += engine/value.c engine/value.h
 
+# Compressing values, and learning which to compress.
+libengine_a_SOURCES += engine/compress/codec.h engine/compress/state.h
+if HAVE_ZSTD
+libengine_a_SOURCES += engine/compress/codec.c
+endif
+libengine_a_SOURCES += engine/compress/train.c engine/compress/train.h
+libengine_a_SOURCES += engine/compress/dictionary.c engine/compress/dictionary.h
+libengine_a_SOURCES += engine/compress/kind.c engine/compress/kind.h
+libengine_a_SOURCES += engine/compress/compress.c engine/compress/compress.h
+libengine_a_SOURCES += engine/compress/demand.c engine/compress/demand.h
+libengine_a_SOURCES += engine/compress/learn.c engine/compress/learn.h
+
 # Entries, and ways to reach them.
 libengine_a_SOURCES += engine/entry.c engine/entry.h
 libengine_a_SOURCES += engine/scan.c engine/scan.h
 libengine_a_SOURCES += engine/walk.c engine/walk.h
+libengine_a_SOURCES += engine/compress/repack.c engine/compress/repack.h
 
 # Making room.
 libengine_a_SOURCES += engine/crawler.c engine/crawler.h
 libengine_a_SOURCES += engine/rebalance.c engine/rebalance.h
+libengine_a_SOURCES += engine/compress/shrink.c engine/compress/shrink.h
 libengine_a_SOURCES += engine/ladder.c engine/ladder.h
 libengine_a_SOURCES += engine/evict.c engine/evict.h
 libengine_a_SOURCES += engine/resize.c engine/resize.h
 
 # Operations.
+libengine_a_SOURCES += engine/compress/requests.c engine/compress/requests.h
 libengine_a_SOURCES += engine/operation.c engine/operation.h
 libengine_a_SOURCES += engine/upload.c
 libengine_a_SOURCES += engine/flush.c engine/flush.h

@@ -1,5 +1,6 @@
 #include "engine/operation.h"
 
+#include "engine/compress/requests.h"
 #include "engine/events.h"
 #include "engine/evict.h"
 #include "engine/loans.h"
@@ -17,7 +18,8 @@ void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cac
     entry->key.hash = key->hash;
     entry->stripe = stripe_for(key->hash);
     entry->shortage = SHORT_OF_NOTHING;
-    entry->added = entry->gave_up = false;
+    entry->added = entry->gave_up = entry->compression_considered = false;
+    entry->packed.packing = 0;
     entry->prepared.item = NULL;
     entry_lock(entry);
     if (events_wanted(EVENT_LOOKUP) && !operation_is_resumed(entry))
@@ -45,8 +47,11 @@ void operation_close(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
     if (unlikely(ctx->until_sample-- == 0))
         sample(entry);
+    if (entry->added)
+        compress_note_new_key(entry);
     stripe_unlock(entry->stripe);
     drop_prepared(entry);
+    compress_release(ctx, entry->packed);
     if (entry->added && ctx->until_resize-- == 0)
         resize_keep_up(ctx);
     if (policy_keep_up(&ctx->tally))
@@ -106,6 +111,12 @@ OUT_OF_LINE static enum wait_reason relieve_shortage(struct entry *entry) {
     case SHORT_OF_CHUNKS:
         entry->gave_up = !get_chunks(entry);
         return entry->gave_up && may_wait_for_memory(entry->ctx) ? WAIT_MEMORY : WAIT_NONE;
+    case SHORT_OF_COMPRESSION:
+        compress_for_store(entry);
+        return WAIT_NONE;
+    case SHORT_OF_EXPANSION:
+        entry->gave_up = !compress_make_plain(entry);
+        return entry->gave_up && may_wait_for_memory(entry->ctx) ? WAIT_MEMORY : WAIT_NONE;
     case SHORT_OF_SLOTS:
         entry->gave_up = !get_slot(entry);
         return WAIT_NONE;
@@ -138,6 +149,7 @@ RARELY_RUN enum cache_status operation_suspend(struct entry *entry) {
         stat_add(&entry->ctx->stats, memory_waits, wait->reason == WAIT_MEMORY);
     }
     drop_prepared(entry);
+    compress_release(entry->ctx, entry->packed);
     events_deliver(entry->ctx);
     return CACHE_WAIT;
 }

@@ -34,6 +34,14 @@ struct restart_summary {
 /* Each section opens with one of these bytes. The items are the last. */
 enum restart_section { SECTION_ITEMS, SECTION_DICTIONARY, SECTION_FLASH };
 
+/* Opens a SECTION_DICTIONARY. The dictionary follows it. */
+struct restart_dictionary {
+    uint8_t number;
+    uint32_t length;
+} __attribute__((packed));
+
+#define RESTART_DICTIONARY_MAX (1 << 20)
+
 enum restart_bit {
     SAVED_FETCHED = 1,
     SAVED_STALE = 2,
@@ -41,9 +49,10 @@ enum restart_bit {
     SAVED_BINARY_KEY = 8,
     SAVED_MARKS = 15,
     /* Optional fields, in the order in which they follow a struct restart_item. */
-    SAVED_FLAGS = 16,   /* 4 bytes */
-    SAVED_EXPIRY = 32,  /* 8 bytes */
-    SAVED_OWN_CAS = 64, /* 8 bytes */
+    SAVED_FLAGS = 16,    /* 4 bytes */
+    SAVED_EXPIRY = 32,   /* 8 bytes */
+    SAVED_OWN_CAS = 64,  /* 8 bytes */
+    SAVED_PACKING = 128, /* 4 bytes */
 };
 
 /* Then come the optional fields, the key and the value. */

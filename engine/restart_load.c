@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/compress/compress.h"
 #include "engine/flush.h"
 #include "engine/operation.h"
 #include "engine/restart_file.h"
@@ -28,7 +29,8 @@ struct load {
     uint64_t set_back_ms; /* how far the wall clock is behind the time of saving */
     uint64_t down_seconds;
     bool flushed;
-    uint64_t offered, dead, too_large;
+    uint64_t offered, dead, too_large, damaged;
+    struct buf expanded;
     /* These point into the reader's buffer. */
     size_t batch_count;
     struct loaded_item batch[CACHE_BATCH];
@@ -51,13 +53,32 @@ static void store(struct cache_ctx *ctx, const struct loaded_item *item) {
     operation_close(&entry);
 }
 
+/* With compression off, the item is stored plain. */
+static void store_expanded(struct load *load, struct loaded_item *item) {
+    struct item_spec *spec = &item->spec;
+    size_t length = packing_length(spec->packing);
+    char *plain = buf_reserve(&load->expanded, length);
+    enum codec_status status =
+        plain ? compress_expand(load->ctx, spec->packing, spec->before, plain) : CODEC_NO_MEMORY;
+    load->damaged += status == CODEC_DAMAGED;
+    if (status != CODEC_OK)
+        return;
+    spec->before = (struct str){plain, length};
+    spec->packing = 0;
+    store(load->ctx, item);
+}
+
 static void store_batch(struct load *load) {
     const struct cache_key *keys[CACHE_BATCH] = {0};
     for (size_t i = 0; i < load->batch_count; i++)
         keys[i] = &load->batch[i].key;
     cache_prefetch(keys, load->batch_count);
-    for (size_t i = 0; i < load->batch_count; i++)
-        store(load->ctx, &load->batch[i]);
+    for (size_t i = 0; i < load->batch_count; i++) {
+        if (load->batch[i].spec.packing && !settings.compress)
+            store_expanded(load, &load->batch[i]);
+        else
+            store(load->ctx, &load->batch[i]);
+    }
     load->batch_count = 0;
 }
 
@@ -125,12 +146,19 @@ static struct item_meta read_meta(struct load *load, const struct restart_item *
     return meta;
 }
 
+static bool packing_is_usable(uint32_t packing, size_t stored_length) {
+    return length_is_compressible(packing_length(packing)) &&
+           stored_length < packing_length(packing) &&
+           dictionary_codebook(packing_dictionary(packing));
+}
+
 static bool read_item(struct load *load) {
     const struct restart_item *in_buffer = take(load, sizeof *in_buffer);
     if (!in_buffer)
         return false;
     const struct restart_item head = *in_buffer;
     struct item_meta meta = read_meta(load, &head);
+    uint32_t packing = (uint32_t)take_field(load, head.bits & SAVED_PACKING, sizeof packing);
     size_t value_length = le32toh(head.value_length);
     if (head.key_length > CACHE_KEY_MAX)
         load->reader.fault = "damaged";
@@ -138,8 +166,12 @@ static bool read_item(struct load *load) {
         return false;
 
     bool dead = load->flushed || has_expired(meta.expires, load->ctx->now);
-    if (dead || !cache_fits(head.key_length, value_length, meta.flags)) {
-        ++*(dead ? &load->dead : &load->too_large);
+    bool fits =
+        cache_fits(head.key_length, packing ? packing_length(packing) : value_length, meta.flags);
+    bool damaged = head.bits & SAVED_PACKING && !packing_is_usable(packing, value_length);
+    if (dead || damaged || !fits) {
+        ++*(dead ? &load->dead : damaged ? &load->damaged : &load->too_large);
+        load->offered += !dead && damaged;
         store_batch(load);
         return reader_skip(&load->reader, head.key_length + value_length);
     }
@@ -150,12 +182,33 @@ static bool read_item(struct load *load) {
     struct str key = {bytes, head.key_length};
     load->batch[load->batch_count++] = (struct loaded_item){
         .key = cache_key(key),
-        .spec = {.meta = meta, .key = key, .before = {bytes + key.len, value_length}},
+        .spec = {.meta = meta,
+                 .key = key,
+                 .before = {bytes + key.len, value_length},
+                 .packing = packing},
         .uses = head.uses,
         .age = head.age,
     };
     if (load->batch_count == CACHE_BATCH)
         store_batch(load);
+    return true;
+}
+
+/* A dictionary that cannot be used costs only the items that need it. */
+static bool read_dictionary(struct load *load) {
+    const struct restart_dictionary *head = take(load, sizeof *head);
+    if (!head)
+        return false;
+    unsigned number = head->number;
+    struct str content = {.len = le32toh(head->length)};
+    if (content.len > RESTART_DICTIONARY_MAX)
+        load->reader.fault = "damaged";
+    if (load->reader.fault || !(content.at = take(load, content.len)))
+        return false;
+    enum codec_status status = dictionary_restore(load->ctx, number, content);
+    if (status != CODEC_OK)
+        log_line("a saved compression dictionary %s, so its items are left out",
+                 status == CODEC_DAMAGED ? CODEC_DAMAGE_TEXT : "does not fit in memory");
     return true;
 }
 
@@ -165,6 +218,10 @@ static bool read_sections(struct load *load) {
         switch (*section) {
         case SECTION_ITEMS:
             return true;
+        case SECTION_DICTIONARY:
+            if (!read_dictionary(load))
+                return false;
+            break;
         default:
             load->reader.fault = "damaged";
             return false;
@@ -182,9 +239,12 @@ static void read_file(struct load *load) {
 
 static void log_outcome(const struct load *load, const char *path) {
     uint64_t kept = stats_level(GROUP_COUNTER_curr_items);
-    uint64_t no_room = load->offered - kept;
+    uint64_t no_room = load->offered - load->damaged - kept;
     if (load->reader.fault)
         log_line("%s is %s: only the items before that point are loaded", path, load->reader.fault);
+    if (load->damaged > 0)
+        log_line("%s has %" PRIu64 " compressed items that cannot be expanded: they are left out",
+                 path, load->damaged);
     if (load->set_back_ms >= 1000)
         log_line("the clock is %" PRIu64 " s behind the time at which %s was saved",
                  load->set_back_ms / 1000, path);
@@ -211,6 +271,7 @@ bool cache_load(struct cache_ctx *ctx, const char *path) {
 
     log_outcome(&load, path);
     stats_reset();
+    buf_free(&load.expanded);
     reader_free(&load.reader);
     close(load.reader.fd);
     return true;

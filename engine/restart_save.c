@@ -4,6 +4,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/compress/dictionary.h"
+#include "engine/crawler.h"
 #include "engine/flush.h"
 #include "engine/restart_file.h"
 #include "engine/restart_format.h"
@@ -14,6 +16,9 @@ _Static_assert((int)SAVED_FETCHED == MARK_FETCHED && (int)SAVED_STALE == MARK_ST
                    (int)SAVED_TOKEN_SENT == MARK_TOKEN_SENT &&
                    (int)SAVED_BINARY_KEY == MARK_BINARY_KEY,
                "saving and loading copy the marks as they are");
+
+_Static_assert(PACKING_LENGTH_BITS == 18 && PACKING_DICTIONARY_BITS == 6,
+               "saving and loading copy a packing as it is");
 
 struct save {
     struct scan scan; /* first, so that its callback can find the rest */
@@ -45,15 +50,31 @@ static void put_summary(struct save *save) {
     PUT(save, summary);
 }
 
+/* Dead items go first, so that the file has no dictionary that only they needed. */
+static void put_dictionaries(struct save *save) {
+    while (crawler_step(save->scan.ctx, CRAWL_AT_ANY_COST))
+        continue;
+    for (unsigned number = 0; number < DICTIONARIES_MAX; number++) {
+        if (!dictionary_is_held(number))
+            continue;
+        struct str content = buf_str(&dictionary_codebook(number)->content);
+        struct restart_dictionary head = {(uint8_t)number, htole32((uint32_t)content.len)};
+        put_byte(save, SECTION_DICTIONARY);
+        PUT(save, head);
+        writer_put(&save->writer, content);
+    }
+}
+
 static void put_item(struct save *save, const struct item *item, uint16_t history) {
     struct item_meta meta = item_meta(item);
     uint32_t flags = htole32(meta.flags);
     uint64_t expiry = htole64(wall_time(save, meta.expires));
     uint64_t own_cas = htole64(meta.own_cas);
+    uint32_t packing = htole32(item_packing(item));
     struct restart_item head = {
         .key_length = item->key_length,
         .bits = (uint8_t)(meta.marks | (flags ? SAVED_FLAGS : 0) | (expiry ? SAVED_EXPIRY : 0) |
-                          (own_cas ? SAVED_OWN_CAS : 0)),
+                          (own_cas ? SAVED_OWN_CAS : 0) | (packing ? SAVED_PACKING : 0)),
         .uses = (uint8_t)history_uses(history),
         .age = (uint8_t)MIN(history_age(history, policy.generation), UINT8_MAX),
         .value_length = htole32(item_value_length(item)),
@@ -67,6 +88,8 @@ static void put_item(struct save *save, const struct item *item, uint16_t histor
         PUT(save, expiry);
     if (own_cas)
         PUT(save, own_cas);
+    if (packing)
+        PUT(save, packing);
     writer_put(&save->writer, item_key(item));
     for (struct value_cursor value = item_value(item); value.segment.at; item_next(&value))
         writer_put(&save->writer, value.segment);
@@ -95,6 +118,7 @@ bool cache_save(struct cache_ctx *ctx, const char *path) {
     if (save.writer.fd < 0)
         return false;
     put_summary(&save);
+    put_dictionaries(&save);
     put_byte(&save, SECTION_ITEMS);
     slabs_recall_all();
     for (uint32_t page = 0; page < slabs_page_count() && !save.writer.error; page++)

@@ -42,6 +42,8 @@ void value_read(struct cache_ctx *ctx, const struct item *item, struct cache_val
 
 bool value_is_affordable(const struct cache_client *client, const struct item *item) {
     const struct chain *chain = item_chain(item);
+    if (unlikely(item_packing(item))) /* It is expanded into a buffer, so it cannot be pinned. */
+        return item_plain_length(item) <= MAX(client->room, slabs.item_chunk_max);
     return likely(!chain) || chain->length <= client->room || chain->lent ||
            loan_is_possible(LOAN_PIN, chain->length);
 }

@@ -1,8 +1,9 @@
 /* The integrity check: every structure, against every other. */
-#include "engine/context.h"
+#include "engine/compress/dictionary.h"
 
 struct census {
-    uint64_t items, bytes;
+    uint64_t items, bytes, compressed;
+    uint64_t dictionaries; /* a bit for each that an item needs */
     uint64_t chunks[SLAB_CLASSES_MAX];
 };
 
@@ -34,6 +35,10 @@ static const char *verify_item(const struct stripe *stripe, const struct item *i
         return "an item lies on a page of another class";
     if (item_serial(item) > stripe->last_serial)
         return "an item is newer than its stripe knows";
+    if (item_packing(item)) {
+        census->compressed++;
+        census->dictionaries |= (uint64_t)1 << packing_dictionary(item_packing(item));
+    }
     census->items++;
     census->bytes += item_size(item);
     census->chunks[item_class(item)]++;
@@ -54,6 +59,19 @@ static const char *verify_stripe(const struct stripe *stripe, struct census *cen
     return NULL;
 }
 
+static const char *verify_compression(const struct census *census) {
+    struct stat_totals totals;
+    stats_sum(&totals);
+    if (census->compressed != totals.counters[COUNTER_compressed_items])
+        return "the count of compressed items is wrong";
+    for (unsigned number = 0; number < DICTIONARIES_MAX; number++) {
+        bool needed = census->dictionaries >> number & 1;
+        if (needed && !(dictionary_codebook(number) && dictionary_is_held(number)))
+            return "an item's dictionary is gone, or may go";
+    }
+    return NULL;
+}
+
 const char *cache_verify(void) {
     struct census census = {0};
     for (uint32_t i = 0; i < stripes.count; i++) {
@@ -64,6 +82,9 @@ const char *cache_verify(void) {
     if (census.items != stats_level(GROUP_COUNTER_curr_items) ||
         census.bytes != stats_level(GROUP_COUNTER_bytes))
         return "the counters disagree with the table";
+    const char *fault = verify_compression(&census);
+    if (fault)
+        return fault;
     uint64_t pages = slabs_pooled_pages();
     for (unsigned cls = 0; cls < slabs.class_count; cls++) {
         struct class_usage usage = slabs_usage(cls);

@@ -18,7 +18,8 @@ check_PROGRAMS += $(unit_tests)
 TESTS += $(unit_tests)
 AM_CPPFLAGS += $(CMOCKA_CFLAGS)
 
-fixture_sources = t/unit/fixture.c t/unit/fixture.h t/unit/unit.h bench/data.c $(TEST_CLOCK)
+fixture_sources = t/unit/fixture.c t/unit/fixture.h t/unit/unit.h bench/data.c $(TEST_CLOCK) \
+	t/unit/records.c t/unit/records.h
 fixture_libs = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 t_unit_test_base_SOURCES = t/unit/test_base.c t/unit/unit.h $(TEST_CLOCK)
@@ -53,6 +54,14 @@ t_unit_test_linearizable_LDADD = $(fixture_libs)
 
 t_unit_test_turns_SOURCES = t/unit/test_turns.c $(fixture_sources) $(connection_sources)
 t_unit_test_turns_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
+
+if HAVE_ZSTD
+compression_tests = t/unit/test_codec
+check_PROGRAMS += $(compression_tests)
+TESTS += $(compression_tests)
+endif
+t_unit_test_codec_SOURCES = t/unit/test_codec.c $(fixture_sources)
+t_unit_test_codec_LDADD = $(fixture_libs)
 
 t_unit_test_allocation_SOURCES = t/unit/test_allocation.c $(fixture_sources) $(connection_sources)
 t_unit_test_allocation_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)

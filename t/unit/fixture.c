@@ -11,6 +11,7 @@ int fixture_setup(void **state) {
     (void)state;
     data_init();
     options_reset();
+    settings.compress = false; /* so that items take the memory that their lengths suggest */
     return 0;
 }
 

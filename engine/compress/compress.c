@@ -1,0 +1,95 @@
+#include "engine/compress/compress.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+
+/* A value is kept compressed if that saves this fraction of it, and this many bytes. */
+#define SAVING_SHARE_MIN 8
+#define SAVING_MIN 16
+
+_Static_assert(CODEC_VALUE_MAX < 1 << PACKING_LENGTH_BITS, "a packing holds the plain length");
+_Static_assert(DICTIONARIES_MAX == 1 << PACKING_DICTIONARY_BITS, "and the dictionary's number");
+_Static_assert(SAVING_MIN < COMPRESS_MIN, "the shortest value can save enough");
+
+struct packed_value compress_value(struct cache_ctx *ctx, struct kind_id kind, struct str plain,
+                                   struct buf *room) {
+    int number = plan_dictionary_for(kind);
+    if (number == NO_DICTIONARY)
+        return (struct packed_value){0};
+    const struct codebook *book =
+        dictionary_begin_compressing(ctx, (unsigned)number, kind.access_class);
+    if (!book)
+        return (struct packed_value){0};
+
+    uint64_t began = clock_ns();
+    size_t most = plain.len - MAX(plain.len / SAVING_SHARE_MIN, SAVING_MIN);
+    struct packed_value value = {.bytes =
+                                     codec_compress(&ctx->compress.codec, book, plain, most, room)};
+    if (value.bytes.len > 0) {
+        value.packing = packing_of(plain.len, (unsigned)number, kind.format);
+        dictionary_hold(ctx, (unsigned)number);
+    }
+    dictionary_end_compressing(ctx);
+
+    stat_inc(&ctx->stats, compressions);
+    stat_add(&ctx->stats, compress_seconds, clock_ns() - began);
+    if (note_is_due(ctx, plain.len) && note_restart(ctx, plain.len))
+        note_write(ctx, kind, NOTE_COMPRESSED, plain.len,
+                   value.packing ? (float)value.bytes.len / (float)plain.len : 1);
+    return value;
+}
+
+struct packed_value compress_copy_out(struct cache_ctx *ctx, const struct item *item,
+                                      struct buf *room) {
+    size_t length = item_value_length(item);
+    room->len = 0;
+    char *copy = buf_reserve(room, MAX(length, item_plain_length(item)));
+    if (!copy)
+        return (struct packed_value){0};
+    item_copy_value(item, length, copy);
+    uint32_t packing = item_packing(item);
+    if (packing)
+        dictionary_hold(ctx, packing_dictionary(packing));
+    return (struct packed_value){packing, {copy, length}};
+}
+
+RARELY_RUN static void report_damage(struct cache_ctx *ctx) {
+    static struct log_limit limit;
+    stat_inc(&ctx->stats, decompress_errors);
+    if (log_allowed(&limit))
+        log_line("a compressed value is damaged, and its item is dropped");
+}
+
+enum codec_status compress_expand(struct cache_ctx *ctx, uint32_t packing, struct str stored,
+                                  char *out) {
+    uint64_t began = clock_ns();
+    const struct codebook *book = dictionary_codebook(packing_dictionary(packing));
+    enum codec_status status =
+        book ? codec_expand(&ctx->compress.codec, book, stored, out, packing_length(packing))
+             : CODEC_DAMAGED;
+    stat_inc(&ctx->stats, decompressions);
+    stat_add(&ctx->stats, decompress_seconds, clock_ns() - began);
+    if (status == CODEC_DAMAGED)
+        report_damage(ctx);
+    return status;
+}
+
+enum codec_status compress_expand_copy(struct cache_ctx *ctx, struct packed_value *value) {
+    if (!value->bytes.at)
+        return CODEC_NO_MEMORY;
+    if (!value->packing)
+        return CODEC_OK;
+    enum codec_status status =
+        compress_expand(ctx, value->packing, value->bytes, (char *)value->bytes.at);
+    compress_release(ctx, *value);
+    value->bytes.len = packing_length(value->packing);
+    value->packing = 0;
+    return status;
+}
+
+void compress_free_state(struct compress_state *state) {
+    codec_free(&state->codec);
+    buf_free(&state->for_request);
+    buf_free(&state->plain);
+    buf_free(&state->compressed);
+}

@@ -1,0 +1,224 @@
+#include "engine/compress/learn.h"
+
+#include "base/clock.h"
+#include "engine/compress/compress.h"
+#include "engine/compress/demand.h"
+#include "engine/compress/train.h"
+#include "engine/describe.h"
+
+/* Trials begin when no more than this fraction of the memory is free, so that a dictionary is ready
+ * when the rest has gone. */
+#define FREE_SHARE 8
+
+/* A dictionary's content is this fraction of the memory, within bounds. Past the upper one, values
+ * shrink no further. */
+#define CONTENT_SHARE 256
+#define CONTENT_MIN (8 * KB)
+#define CONTENT_MAX (96 * KB)
+
+/* Bytes of samples for each byte of content: as wanted, and at the least. */
+#define SAMPLES_WANTED 16
+#define SAMPLES_NEEDED 4
+/* Only this much of a value is sampled, so that there are many. */
+#define SAMPLE_MAX (32 * KB)
+/* One sample in this many is kept from training, to judge with. */
+#define JUDGING_SHARE 8
+
+/* Samples are items used within this many generations, as they show best what is stored now. */
+#define FRESH_AGE_MAX 4
+#define BUCKETS_PER_STEP 64
+#define BUCKETS_PER_PASS (32 * 1024)
+
+/* Fractions of a kind's bytes. It is compressed if no more than the first is left. Training is not
+ * tried if a quick estimate leaves more than the second. */
+#define LEFT_MAX 0.75
+#define LEFT_HOPELESS 0.9
+/* A dictionary replaces another only if it leaves this much of what that does. */
+#define BETTER_FACTOR 0.95
+
+static struct trial {
+    bool running;
+    struct kind_id kind;
+    uint64_t epoch;
+    bool takes_old; /* the second pass, when the first found too few fresh items */
+    size_t next_bucket;
+    double memory_seen, kind_seen; /* bytes of all the items looked at, and of the kind's, plain */
+    struct samples training, judging;
+    bool estimated;
+} trial;
+
+/* A dictionary, and the fraction of the judging samples that it leaves. */
+struct verdict {
+    int dictionary;
+    double left;
+};
+
+static size_t content_size(void) {
+    return CLAMP((size_t)settings.maxbytes / CONTENT_SHARE, CONTENT_MIN, CONTENT_MAX);
+}
+
+static bool has_samples(size_t per_byte_of_content) {
+    return trial.training.bytes.len >= content_size() * per_byte_of_content;
+}
+
+static void forget_trial(void) {
+    samples_free(&trial.training);
+    samples_free(&trial.judging);
+    trial = (struct trial){0};
+}
+
+/* Sampling */
+
+/* Under the item's lock. */
+static bool is_sample(struct cache_ctx *ctx, const struct stripe *stripe, const struct item *item,
+                      const struct kind *kind) {
+    trial.memory_seen += (double)item_size(item);
+    size_t length = item_plain_length(item);
+    if (!length_is_compressible(length) || item_fate(ctx, stripe, item) != LOOKUP_FOUND ||
+        demand_find(kind_of_item(item)) != kind)
+        return false;
+    trial.kind_seen += (double)length;
+    return true;
+}
+
+static void sample_slot(struct cache_ctx *ctx, struct slot slot, const struct kind *kind) {
+    struct stripe *stripe = assoc_stripe_of(slot.bucket);
+    struct packed_value value = {0};
+    stripe_lock(stripe);
+    if (slot.bucket->tags[slot.index] >= TAG_FIRST_ITEM) {
+        const struct item *item = bucket_item(slot.bucket, slot.index);
+        if (is_sample(ctx, stripe, item, kind))
+            value = compress_copy_out(ctx, item, &ctx->compress.plain);
+    }
+    stripe_unlock(stripe);
+    if (compress_expand_copy(ctx, &value) != CODEC_OK)
+        return;
+    bool judges = samples_count(&trial.judging) * JUDGING_SHARE < samples_count(&trial.training);
+    samples_add(judges ? &trial.judging : &trial.training,
+                (struct str){value.bytes.at, MIN(value.bytes.len, SAMPLE_MAX)});
+}
+
+UNLOCKED_HINT static slot_set slots_of_this_pass(const struct bucket *bucket) {
+    slot_set slots = 0;
+    FOR_EACH_SLOT (index, bucket_items(bucket)) {
+        unsigned age = history_age(bucket->history[index], load_relaxed(&policy.generation));
+        slots |= (slot_set)((age > FRESH_AGE_MAX) == trial.takes_old) << index;
+    }
+    return slots;
+}
+
+/* The table is in random order, so its first buckets are a fair sample. Returns whether the
+ * sampling should go on. */
+static bool sample_some(struct cache_ctx *ctx, const struct kind *kind) {
+    size_t end = MIN(assoc_bucket_count(), BUCKETS_PER_PASS);
+    for (size_t i = 0; i < BUCKETS_PER_STEP && trial.next_bucket < end; i++) {
+        struct bucket *bucket = &table.buckets[trial.next_bucket++];
+        FOR_EACH_SLOT (index, slots_of_this_pass(bucket))
+            sample_slot(ctx, (struct slot){bucket, index}, kind);
+        if (has_samples(SAMPLES_WANTED))
+            return false;
+        if (!trial.estimated && has_samples(1)) {
+            trial.estimated = true;
+            if (train_estimate(&ctx->compress.codec, &trial.training) > LEFT_HOPELESS) {
+                samples_free(&trial.training);
+                return false;
+            }
+        }
+    }
+    if (trial.next_bucket < end)
+        return true;
+    if (trial.takes_old || has_samples(SAMPLES_NEEDED))
+        return false;
+    trial.takes_old = true;
+    trial.next_bucket = 0;
+    return true;
+}
+
+/* Judging */
+
+/* Kinds whose values look alike share a dictionary. A kind prefers the one that it has. */
+static struct verdict judge_existing(struct cache_ctx *ctx, const struct kind *kind) {
+    struct verdict best = {NO_DICTIONARY, 1};
+    double best_score = LEFT_MAX;
+    for (int number = 0; number < DICTIONARIES_MAX; number++) {
+        if (!dictionary_serves((unsigned)number, kind->id.access_class))
+            continue;
+        double left = train_judge(&ctx->compress.codec, dictionary_codebook((unsigned)number),
+                                  &trial.judging);
+        double score = number == kind->dictionary ? left * BETTER_FACTOR : left;
+        if (score < best_score) {
+            best = (struct verdict){number, left};
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+/* Returns the better of a new dictionary and `existing`. */
+static struct verdict judge_new(struct cache_ctx *ctx, struct verdict existing) {
+    struct codebook book;
+    size_t size = MIN(content_size(), trial.training.bytes.len / SAMPLES_NEEDED);
+    if (!train_codebook(&book, &trial.training, size))
+        return existing;
+    double left = train_judge(&ctx->compress.codec, &book, &trial.judging);
+    double kind_in_cache = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
+    if (left > MIN(LEFT_MAX, existing.left * BETTER_FACTOR) ||
+        (existing.left - left) * kind_in_cache < (double)codebook_memory(&book)) {
+        codebook_free(&book);
+        return existing;
+    }
+    int number = dictionary_add(ctx, &book, trial.kind.access_class, trial.epoch);
+    return number == NO_DICTIONARY ? existing : (struct verdict){number, left};
+}
+
+static void decide(struct cache_ctx *ctx, struct kind *kind) {
+    struct verdict verdict = {kind->dictionary, kind->expected_left};
+    if (has_samples(1))
+        verdict = judge_existing(ctx, kind);
+    if (has_samples(SAMPLES_NEEDED))
+        verdict = judge_new(ctx, verdict);
+    demand_end_trial(kind, verdict.dictionary, verdict.left);
+}
+
+/* Trials */
+
+static bool memory_is_nearly_full(void) {
+    return slabs_room() * FREE_SHARE <= (size_t)settings.maxbytes;
+}
+
+static void begin_trial_if_due(void) {
+    const struct kind *kind = memory_is_nearly_full() ? demand_next_trial() : NULL;
+    if (kind)
+        trial = (struct trial){.running = true, .kind = kind->id, .epoch = dictionary_epoch()};
+}
+
+static void continue_trial(struct cache_ctx *ctx) {
+    uint64_t began = clock_ns();
+    struct kind *kind = demand_find(trial.kind);
+    if (!kind || !kind_equals(kind->id, trial.kind) || trial.epoch != dictionary_epoch()) {
+        forget_trial();
+    } else if (!sample_some(ctx, kind)) {
+        decide(ctx, kind);
+        forget_trial();
+    }
+    stat_add(&ctx->stats, train_seconds, clock_ns() - began);
+}
+
+bool learn_step(struct cache_ctx *ctx) {
+    if (settings.compress)
+        demand_read_notes();
+    else
+        demand_reset();
+    if (trial.running)
+        continue_trial(ctx);
+    dictionaries_tidy(ctx, demand_publish());
+    if (!trial.running)
+        begin_trial_if_due();
+    return trial.running;
+}
+
+void learn_destroy(void) {
+    forget_trial();
+    demand_reset();
+    dictionaries_destroy();
+}

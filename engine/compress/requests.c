@@ -1,0 +1,115 @@
+#include "engine/compress/requests.h"
+
+#include "engine/events.h"
+#include "engine/evict.h"
+
+/* One use of a compressed item in this many makes it plain. Compressing it again costs about as
+ * much as five hits, so this adds a tenth to the cost of those that are not hot. */
+#define USES_PER_PROMOTION 64
+
+/* A hit after this many generations would probably have been a miss with much less memory. */
+#define LATE_AGE 8
+
+/* Notes */
+
+RARELY_RUN void compress_note_read_slowly(const struct entry *entry) {
+    size_t length = item_plain_length(entry->item);
+    uint16_t history = *slot_history(entry->slot);
+    bool needed_memory = history_uses(history) == 0 ||
+                         history_age(history, load_relaxed(&policy.generation)) >= LATE_AGE;
+    if (note_restart(entry->ctx, length) && needed_memory)
+        note_write(entry->ctx, kind_of_item(entry->item), NOTE_WANTED, length, 0);
+}
+
+/* A new key has uses only if its ghost brought them: it was evicted, and is wanted again. */
+RARELY_RUN void compress_note_new_key_slowly(const struct entry *entry) {
+    size_t length = item_plain_length(entry->item);
+    if (!note_restart(entry->ctx, length))
+        return;
+    struct kind_id kind = kind_of_item(entry->item);
+    note_write(entry->ctx, kind, NOTE_STORED, length, 0);
+    if (history_uses(*slot_history(entry->slot)) > 0)
+        note_write(entry->ctx, kind, NOTE_WANTED, length, 0);
+}
+
+/* Stores */
+
+static bool wins_promotion(struct cache_ctx *ctx) {
+    return context_random(ctx) % USES_PER_PROMOTION == 0;
+}
+
+/* A key that is plain stays so, which spares one that is written often. */
+OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) {
+    struct compress_state *state = &entry->ctx->compress;
+    if (entry->compression_considered)
+        return false;
+    entry->compression_considered = true;
+    state->pressure -= (int64_t)value.len;
+    if (!length_is_compressible(value.len) ||
+        (entry->item && (!item_packing(entry->item) || wins_promotion(entry->ctx))))
+        return false;
+    state->storing = kind_of(entry->key.name, format_of(value.at));
+    if (plan_dictionary_for(state->storing) == NO_DICTIONARY)
+        return false;
+    entry->packed.bytes = value;
+    entry->shortage = SHORT_OF_COMPRESSION;
+    return true;
+}
+
+void compress_for_store(struct entry *entry) {
+    struct compress_state *state = &entry->ctx->compress;
+    stripe_unlock(entry->stripe);
+    entry->packed =
+        compress_value(entry->ctx, state->storing, entry->packed.bytes, &state->for_request);
+}
+
+/* Compressed items */
+
+OUT_OF_LINE void compress_begin_read(const struct entry *entry) {
+    struct compress_state *state = &entry->ctx->compress;
+    state->reading.version = repack_version(entry);
+    state->reading.value = compress_copy_out(entry->ctx, entry->item, &state->for_request);
+}
+
+static enum codec_status expand_what_was_read(struct cache_ctx *ctx) {
+    struct copied_item *reading = &ctx->compress.reading;
+    enum codec_status status = compress_expand_copy(ctx, &reading->value);
+    struct entry entry;
+    if (status == CODEC_DAMAGED && repack_lock(ctx, &reading->version, &entry)) {
+        entry_delete(&entry);
+        stripe_unlock(entry.stripe);
+        events_deliver(ctx);
+    }
+    return status;
+}
+
+/* Returns false if there was no memory for it. */
+static bool promote_what_was_read(struct cache_ctx *ctx) {
+    const struct copied_item *reading = &ctx->compress.reading;
+    enum repack_status status = repack(ctx, &reading->version, reading->value, evict_for_chunk);
+    stat_add(&ctx->stats, decompressed_items, status == REPACK_DONE);
+    return status != REPACK_NO_MEMORY;
+}
+
+/* Under -M, memory that went to a hot item could make a store fail. */
+static bool may_promote(void) {
+    return settings.evictions || slabs_room() > (size_t)settings.maxbytes / 8;
+}
+
+OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
+                                                   struct cache_value *value) {
+    enum codec_status status = expand_what_was_read(ctx);
+    if (status != CODEC_OK)
+        return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
+    *value = (struct cache_value){.segment = ctx->compress.reading.value.bytes};
+    if (wins_promotion(ctx) && may_promote())
+        promote_what_was_read(ctx);
+    return CACHE_OK;
+}
+
+bool compress_make_plain(struct entry *entry) {
+    compress_begin_read(entry);
+    stripe_unlock(entry->stripe);
+    enum codec_status status = expand_what_was_read(entry->ctx);
+    return status == CODEC_OK ? promote_what_was_read(entry->ctx) : status == CODEC_DAMAGED;
+}

@@ -1,0 +1,47 @@
+/* requests.h: compression's part in the operations of clients.
+ *
+ * A store compresses its value while memory is short. A get expands a copy after it has unlocked
+ * the item, and now and then makes the item plain, which is how hot items come to be so. An
+ * operation that changes a value in part makes its item plain first. */
+#pragma once
+
+#include "engine/compress/repack.h"
+
+/* Notes for the learner. The entry is locked. */
+
+void compress_note_read_slowly(const struct entry *entry);
+void compress_note_new_key_slowly(const struct entry *entry);
+
+/* Call it before the hit changes the item's history. */
+ALWAYS_INLINE void compress_note_read(const struct entry *entry) {
+    if (entry->item && note_is_due(entry->ctx, item_plain_length(entry->item)))
+        compress_note_read_slowly(entry);
+}
+
+ALWAYS_INLINE void compress_note_new_key(const struct entry *entry) {
+    if (note_is_due(entry->ctx, item_plain_length(entry->item)))
+        compress_note_new_key_slowly(entry);
+}
+
+/* Stores */
+
+bool compress_consider_store(struct entry *entry, struct str value);
+
+/* Whether a whole new value for the locked entry should be compressed before it is written. If so,
+ * the entry is SHORT_OF_COMPRESSION. It is true at most once for an operation. */
+ALWAYS_INLINE bool compress_store_first(struct entry *entry, struct str value) {
+    return unlikely(entry->ctx->compress.pressure > 0) && compress_consider_store(entry, value);
+}
+
+/* Unlocks the entry, and compresses that value into its `packed`. */
+void compress_for_store(struct entry *entry);
+
+/* Operations on compressed items */
+
+/* Unlocks the entry, and tries to make its item plain. Returns false if memory ran out. */
+bool compress_make_plain(struct entry *entry);
+
+/* A get's two steps: the first with the entry locked, and the second once it is closed. The value
+ * then lies in a buffer of the thread's. A damaged item is deleted, and is a miss. */
+void compress_begin_read(const struct entry *entry);
+enum cache_status compress_finish_read(struct cache_ctx *ctx, struct cache_value *value);

@@ -1,0 +1,152 @@
+/* In a full cache most values are compressed as they are stored. Plain ones remain from the time
+ * when there was room, and hot ones are made plain again. A hand goes round the table to find them.
+ *
+ * The hand runs on credit, which is counted in bytes of memory that it may pass over. It earns
+ * credit by saving memory. So it runs freely while many items are plain, and slows to a crawl when
+ * there are few. That is what leaves the hot ones plain for a while, and also what limits them. */
+#include "engine/compress/shrink.h"
+
+#include "engine/compress/repack.h"
+#include "engine/rebalance.h"
+
+/* The hand pays its way where it saves this fraction of the memory that it passes. */
+#define PLAIN_SHARE 32
+/* Each step gives it this much, so that it never quite stops. */
+#define CREDIT_PER_STEP 256
+/* It may save up what two of the longest values earn. */
+#define CREDIT_MAX ((int64_t)(2 * CODEC_VALUE_MAX * PLAIN_SHARE))
+#define BUCKETS_PER_STEP 128
+#define PREFETCH_AHEAD 2
+
+/* After a step, stores of this fraction of the memory take it for granted that memory is short. */
+#define PRESSURE_SHARE 256
+
+/* One item */
+
+bool shrink_begin(struct entry *entry) {
+    struct cache_ctx *ctx = entry->ctx;
+    const struct item *item = entry->item;
+    if (likely(load_relaxed(&plan_length) == 0) || item_packing(item) ||
+        !length_is_compressible(item_value_length(item)) ||
+        item_fate(ctx, entry->stripe, item) != LOOKUP_FOUND)
+        return false;
+    struct kind_id kind = kind_of_item(item);
+    if (plan_dictionary_for(kind) == NO_DICTIONARY)
+        return false;
+    struct packed_value plain = compress_copy_out(ctx, item, &ctx->compress.plain);
+    if (!plain.bytes.at)
+        return false;
+    ctx->compress.shrinking = (struct copied_item){repack_version(entry), plain};
+    ctx->compress.shrinking_kind = kind;
+    return true;
+}
+
+/* Nothing is evicted for it. The chunks that plain items left behind are gathered into pages. */
+static void *take_chunk_or_move_page(void *context, unsigned cls) {
+    struct cache_ctx *ctx = context;
+    void *chunk = slabs_alloc(&ctx->chunks, cls);
+    if (!chunk && (rebalance_page(ctx, false) || rebalance_page(ctx, true)))
+        chunk = slabs_alloc(&ctx->chunks, cls);
+    return chunk;
+}
+
+/* Returns whether the item shrank. One that does not compress costs the hand what it would have
+ * earned, so that many such items slow it down. */
+static bool finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)) {
+    struct compress_state *state = &ctx->compress;
+    const struct item_version was = state->shrinking.version;
+    struct str plain = state->shrinking.value.bytes;
+    state->shrinking.version.item = NULL;
+
+    struct packed_value value =
+        compress_value(ctx, state->shrinking_kind, plain, &state->compressed);
+    bool shrunk = value.packing && repack(ctx, &was, value, take_chunk_or_move_page) == REPACK_DONE;
+    compress_release(ctx, value);
+    if (shrunk)
+        state->credit += PLAIN_SHARE * (int64_t)(plain.len - value.bytes.len);
+    else if (!value.packing && !otherwise)
+        state->credit -= PLAIN_SHARE * (int64_t)plain.len;
+
+    struct entry entry;
+    if (!shrunk && otherwise && repack_lock(ctx, &was, &entry)) {
+        if (*slot_history(entry.slot) == was.history)
+            otherwise(&entry);
+        stripe_unlock(entry.stripe);
+    }
+    return shrunk;
+}
+
+void shrink_finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)) {
+    if (unlikely(ctx->compress.shrinking.version.item))
+        finish(ctx, otherwise);
+}
+
+/* The hand */
+
+UNLOCKED_HINT static void prefetch_items(const struct bucket *bucket) {
+    FOR_EACH_SLOT (index, bucket_items(bucket))
+        __builtin_prefetch(bucket_item(bucket, index));
+}
+
+UNLOCKED_HINT static slot_set seemingly_plain(const struct bucket *bucket) {
+    slot_set plain = 0;
+    FOR_EACH_SLOT (index, bucket_items(bucket)) {
+        const struct item *item = bucket_item(bucket, index);
+        if (slabs_holds(item) && !(item->extras & EXTRA_PACKING) &&
+            (item->inline_length >= COMPRESS_MIN || item->extras & EXTRA_CHAIN))
+            plain |= 1U << index;
+    }
+    return plain;
+}
+
+static bool begin_at(struct cache_ctx *ctx, struct slot slot) {
+    struct stripe *stripe = assoc_stripe_of(slot.bucket);
+    bool begun = false;
+    stripe_lock(stripe);
+    if (slot.bucket->tags[slot.index] >= TAG_FIRST_ITEM) {
+        struct entry entry;
+        entry_at(&entry, ctx, stripe, slot,
+                 hash_key(item_key(bucket_item(slot.bucket, slot.index))));
+        begun = shrink_begin(&entry);
+    }
+    stripe_unlock(stripe);
+    return begun;
+}
+
+/* Moves the hand on, to the end of its bucket or just past an item that it has begun to shrink.
+ * Returns whether it found one. */
+static bool move_hand(struct cache_ctx *ctx, size_t bucket_count) {
+    size_t *hand = &ctx->compress.hand;
+    size_t number = *hand / BUCKET_SLOTS % bucket_count;
+    struct bucket *bucket = &table.buckets[number];
+    prefetch_items(&table.buckets[(number + PREFETCH_AHEAD) % bucket_count]);
+    FOR_EACH_SLOT (index, seemingly_plain(bucket) & ~0U << *hand % BUCKET_SLOTS) {
+        if (begin_at(ctx, (struct slot){bucket, index})) {
+            *hand = number * BUCKET_SLOTS + index + 1;
+            return true;
+        }
+    }
+    *hand = (number + 1) * BUCKET_SLOTS;
+    return false;
+}
+
+bool shrink_step(struct cache_ctx *ctx) {
+    struct compress_state *state = &ctx->compress;
+    if (likely(load_relaxed(&plan_length) == 0))
+        return false;
+    state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
+    if (state->hand == 0) /* so that the threads' hands start apart */
+        state->hand = context_random(ctx);
+
+    size_t bucket_count = assoc_bucket_count();
+    int64_t bucket_cost = settings.maxbytes / (int64_t)bucket_count;
+    /* Under -M, a store fails if the hand finds nothing. */
+    state->credit =
+        settings.evictions ? MIN(state->credit + CREDIT_PER_STEP, CREDIT_MAX) : CREDIT_MAX;
+    for (int buckets = 0; buckets < BUCKETS_PER_STEP && state->credit > 0; buckets++) {
+        if (move_hand(ctx, bucket_count))
+            return finish(ctx, NULL);
+        state->credit -= bucket_cost;
+    }
+    return false;
+}
