@@ -147,7 +147,7 @@ static enum wait_reason take_turn(struct client *client, bool short_of_room) {
 /* Moves the start of `bytes` to an upload that is under way. */
 static void fill_upload(struct upload *upload, struct str *bytes) {
     while (upload_missing(upload) > 0 && bytes->len > 0) {
-        struct iovec segment;
+        struct iovec segment = {0};
         if (upload_is_out_of_room(upload))
             CHECK(buf_resize(&upload->buffer, upload->length));
         CHECK(upload_segments(upload, &segment, 1) == 1);
