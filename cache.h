@@ -67,6 +67,9 @@ struct cache_client {
  * arrived. `client` is NULL for the server's own work. */
 uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client);
 
+/* What cache_begin() last returned. */
+uint64_t cache_now_ms(const struct cache_ctx *ctx);
+
 /* The client has gone, perhaps in the middle of a wait. */
 void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 

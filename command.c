@@ -42,12 +42,20 @@ static const struct command *find_command(struct str name) {
     return command_index[slot];
 }
 
-void command_help(struct buf *out) {
-    for (size_t i = 0; i < COUNT_OF(command_tables); i++) {
+static void put_usage(struct buf *out, const struct command *command) {
+    buf_printf(out, "%s%s%s%s\r\n", command->name.at, *command->usage ? " " : "", command->usage,
+               command->noreply ? " [noreply]" : "");
+}
+
+bool command_help(struct buf *out, struct str name) {
+    const struct command *named = find_command(name);
+    if (named)
+        put_usage(out, named);
+    for (size_t i = 0; name.len == 0 && i < COUNT_OF(command_tables); i++) {
         for (const struct command *command = command_tables[i]; command->run; command++)
-            buf_printf(out, "%s%s%s%s\r\n", command->name.at, *command->usage ? " " : "",
-                       command->usage, command->noreply ? " [noreply]" : "");
+            put_usage(out, command);
     }
+    return named || name.len == 0;
 }
 
 /* Stock takes a plus sign in flags and times, though not in lengths. */
@@ -78,6 +86,11 @@ static void answer_error(struct session *session, struct request *request) {
     answer(session, request, request->error);
 }
 
+static void answer_usage(struct session *session, struct request *request) {
+    session_put(session, STR(BAD_FORMAT ".  Usage: "));
+    put_usage(&session->reply->bytes, request->command);
+}
+
 static void answer_error_and_close(struct session *session, struct request *request) {
     request->quiet = false;
     if (request->error)
@@ -89,6 +102,16 @@ static enum decoded fail(struct request *request, const char *error) {
     request->run = answer_error;
     request->error = error;
     request->key.name.len = 0;
+    return DECODED_REQUEST;
+}
+
+/* Only a person leaves out a classic command's arguments, and is shown its form. The meta commands'
+ * errors are part of their protocol. */
+static enum decoded fail_for_lack_of_arguments(struct request *request) {
+    const struct command *command = request->command;
+    fail(request, BAD_FORMAT);
+    if (command->max_args != ANY_ARGS)
+        request->run = answer_usage;
     return DECODED_REQUEST;
 }
 
@@ -131,6 +154,7 @@ static bool check_keys(struct decoder *decoder, struct str keys, bool more) {
         keys.len--;
     decoder->checked = (uint32_t)keys.len;
     decoder->more_keys = more;
+    decoder->gated = false;
     return true;
 }
 
@@ -235,6 +259,11 @@ static bool decode_lf_or_crlf(struct str *input, struct request *request) {
     return true;
 }
 
+static void pass_over_block(struct decoder *decoder, const struct request *request) {
+    decoder->skip_line = request->decode_ending == decode_lf_or_crlf;
+    decoder->skip = request->store.value.len + (decoder->skip_line ? 0 : 2);
+}
+
 static enum decoded decode_block(const struct session *session, struct decoder *decoder,
                                  struct request *request, bool bare_lf) {
     const struct command *command = request->command;
@@ -250,14 +279,13 @@ static enum decoded decode_block(const struct session *session, struct decoder *
         return fail_and_close(request, BAD_FORMAT);
 
     request->store = (struct store_req){.key = &request->key, .value = {NULL, length}};
+    request->decode_ending = bare_lf ? decode_lf_or_crlf : decode_crlf;
     const char *error = prepare_store(session, request);
     if (error ||
         (session->logged_in && !cache_fits(request->key.name.len, length, request->store.flags))) {
-        decoder->skip = length + (bare_lf ? 0 : 2);
-        decoder->skip_line = bare_lf;
+        pass_over_block(decoder, request);
         return error ? fail(request, error) : DECODED_REQUEST;
     }
-    request->decode_ending = bare_lf ? decode_lf_or_crlf : decode_crlf;
     return DECODED_HEAD;
 }
 
@@ -288,7 +316,7 @@ static enum decoded decode_arguments(const struct session *session, struct decod
         (unsigned)str_split(rest, after.at + after.len, request->args, REQUEST_ARGS_MAX);
     request->args[request->arg_count] = STR("");
     if (request->arg_count < command->min_args)
-        return fail(request, BAD_FORMAT);
+        return fail_for_lack_of_arguments(request);
     take_noreply(request);
     request->run = command->run;
     if (command->form != FORM_PLAIN)
@@ -337,6 +365,52 @@ HOT_PATH static enum decoded decode(const struct session *session, struct decode
                              : decode_line(session, decoder, input, request);
 }
 
+/* Access */
+
+static bool is_faulty(const struct request *request) {
+    return request->run == answer_error || request->run == answer_usage ||
+           request->run == answer_error_and_close;
+}
+
+/* The first of a get's checked keys asks for them all, so that a get is refused whole. */
+static struct demand demand_keys(struct decoder *decoder, struct str input,
+                                 const struct request *request) {
+    const struct command *command = request->command;
+    struct str keys = request->key.name;
+    if (decoder->gated)
+        keys.len = 0;
+    else if (!request->ends_list)
+        keys.len = (size_t)(input.at + decoder->checked - keys.at);
+    decoder->gated = true;
+    return (struct demand){command->access, keys, .is_list = true};
+}
+
+static struct demand find_demand(struct decoder *decoder, struct str input,
+                                 struct request *request) {
+    const struct command *command = request->command;
+    if (is_faulty(request))
+        return (struct demand){.access = ACCESS_LOGIN};
+    if (command->form == FORM_KEY_LIST)
+        return demand_keys(decoder, input, request);
+    struct demand demand = {.access = command->access, .key = request_key(request)};
+    if (command->refine)
+        command->refine(request, &demand);
+    return demand;
+}
+
+static void pass_over(struct decoder *decoder, const struct request *request,
+                      enum decoded decoded) {
+    if (decoded == DECODED_HEAD)
+        pass_over_block(decoder, request);
+    else if (decoder->key_list)
+        abandon_key_list(decoder);
+}
+
+static void deny(struct session *session, const struct request *request, const char *reason) {
+    if (!request->quiet)
+        buf_printf(&session->reply->bytes, "CLIENT_ERROR %s\r\n", reason);
+}
+
 static void refuse_before_login(struct session *session, struct request *request) {
     if (request->run == answer_error_and_close)
         session_close(session, true);
@@ -345,9 +419,27 @@ static void refuse_before_login(struct session *session, struct request *request
     session_put(session, STR("CLIENT_ERROR unauthenticated\r\n"));
 }
 
+/* Logs */
+
+static struct command_label label_request(const struct request *request) {
+    const struct command *command = request->command;
+    if (is_faulty(request) || request->run == text_login)
+        return (struct command_label){is_faulty(request) ? "invalid" : "login", KIND_OTHER,
+                                      STR("")};
+    return (struct command_label){command->name.at, command->kind, request_key(request)};
+}
+
 static void log_request(const struct session *session, const struct request *request) {
     if (request->raw.len > 0)
         log_bytes(request->raw, "<%d", session->client.id);
 }
 
-const struct protocol text_protocol = {decode, refuse_before_login, log_request};
+const struct protocol text_protocol = {
+    .decode = decode,
+    .demand = find_demand,
+    .pass_over = pass_over,
+    .deny = deny,
+    .refuse_before_login = refuse_before_login,
+    .label = label_request,
+    .log = log_request,
+};

@@ -1,5 +1,6 @@
 /* command.h: the commands of the text protocol, classic, meta and administrative. Each is one row,
- * from which command.c finds its end in the input, checks its arguments, and writes the help. */
+ * from which command.c finds its end in the input, checks its arguments, tells the gate what it
+ * needs, and writes the help. */
 #pragma once
 
 #include "request.h"
@@ -24,6 +25,10 @@ struct command {
     struct str name;
     request_handler *run;
     const char *usage;
+    enum access access;
+    /* For a command whose arguments decide what it needs: corrects the demand made from the row. */
+    void (*refine)(struct request *request, struct demand *demand);
+    enum command_kind kind;
     enum command_form form;
     uint8_t min_args, max_args; /* without the name and noreply */
     bool noreply;
@@ -42,8 +47,8 @@ struct command {
 /* Each ends with a row that has no name. */
 extern const struct command classic_commands[], meta_commands[], admin_commands[];
 
-/* Appends a line for each command. */
-void command_help(struct buf *out);
+/* Appends a line for each command, or for the one named. False if there is none of that name. */
+bool command_help(struct buf *out, struct str name);
 
 /* Reads an expiry as the cache wants it. */
 bool parse_exptime(struct str text, int64_t *exptime);

@@ -434,6 +434,7 @@ void conn_open(struct worker *worker, const struct arrival *arrival) {
     trigger_init(&conn->trigger, worker->base, stream.fd, on_event, conn);
     session_init(&conn->session, worker->ctx, &worker->reply, stream.fd, &conn->waker,
                  arrival->listener->protocol);
+    conn->session.peer = &conn->peer;
     pthread_mutex_lock(&worker->conns_lock);
     list_append(&worker->conns, &conn->link);
     pthread_mutex_unlock(&worker->conns_lock);

@@ -188,6 +188,7 @@ static int serve(void) {
     daemon_services = (struct daemon_services){
         .list_connections = list_connections,
         .refresh_certs = tls_refresh,
+        .describe_peer = address_show,
         .stop = request_stop,
         .buffer_bytes = budget_used,
         .is_accepting = accept_is_on,

@@ -1,12 +1,17 @@
 #include "proto.h"
 
+#include <stdio.h>
+
+#include "admin/audit.h"
 #include "admin/auth.h"
+#include "base/encode.h"
 #include "base/log.h"
 #include "request.h"
 
 #define BINARY_MAGIC '\x80'
 /* A client that has sent more than this many batches lets the others have a turn. */
 #define BATCHES_PER_TURN 128
+#define SHOWN_USER_MAX 100
 
 struct daemon_services daemon_services;
 
@@ -29,8 +34,46 @@ static void end_job(struct session *session) {
 void session_end(struct session *session) {
     end_job(session);
     upload_end(&session->upload, session->ctx);
-    auth_exchange_end(&session->auth);
+    auth_end(session);
     cache_client_end(session->ctx, &session->client);
+}
+
+void session_describe(const struct session *session, struct buf *out) {
+    if (session->peer) {
+        buf_put(out, STR(" client="));
+        daemon_services.describe_peer(session->peer, out);
+    }
+    struct str user = auth_user(session);
+    if (user.len > 0) {
+        buf_put(out, STR(" user="));
+        percent_escape(out, (struct str){user.at, MIN(user.len, SHOWN_USER_MAX)});
+    }
+}
+
+/* The gate */
+
+static void run_denied(struct session *session, struct request *request) {
+    struct command_label label = session->protocol->label(request);
+    char text[64];
+    snprintf(text, sizeof text, "denied %s%s", label.name, label.key.len > 0 ? " key=" : "");
+    audit_bytes(AUDIT_DENIAL, session, text, label.key);
+    stat_inc(cache_stats(session->ctx), access_denials);
+    session->protocol->deny(session, request, gate_reason(request->denied));
+}
+
+/* Every request of a user with grants comes through here. One that they do not allow is made into
+ * one that only says so, and its value or its further keys are passed over. */
+OUT_OF_LINE static enum decoded pass_gate(struct session *session, struct str input,
+                                          struct request *request, enum decoded decoded) {
+    struct demand demand = session->protocol->demand(&session->decoder, input, request);
+    if (gate_allows(session->rights, &demand))
+        return decoded;
+    session->protocol->pass_over(&session->decoder, request, decoded);
+    request->run = run_denied;
+    request->denied = demand.access;
+    request->key.name = demand.key;
+    request->ends_list = true;
+    return DECODED_REQUEST;
 }
 
 /* Decoding */
@@ -68,8 +111,11 @@ static bool decode_request(struct session *session, struct str *input, struct re
                            struct upload *upload) {
     request->key.name.len = 0;
     request->quiet = request->before_login = false;
+    request->ends_list = true;
     const struct str start = *input;
     enum decoded decoded = session->protocol->decode(session, &session->decoder, input, request);
+    if (unlikely(session->rights) && decoded != DECODED_NOTHING)
+        decoded = pass_gate(session, *input, request, decoded);
     if (likely(decoded == DECODED_REQUEST)) {
         if (unlikely(upload)) /* It is refused after all, and its value has been taken already. */
             session->decoder.skip -= upload->length;
@@ -111,7 +157,6 @@ HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
 
 /* Running */
 
-/* The one gate that every request of every protocol passes. */
 static void run_request(struct session *session, struct request *request) {
     if (unlikely(!session->logged_in) && !request->before_login) {
         session->protocol->refuse_before_login(session, request);
@@ -131,8 +176,12 @@ static size_t run_requests(struct session *session, struct request *requests, si
         if (unlikely(wait->reason != WAIT_NONE))
             break;
         wait->since_ms = 0;
+        if (unlikely(session->timing.since_ns != 0) && requests[done].ends_list)
+            timing_end_command(session, &requests[done]);
         done++;
     }
+    if (unlikely(session->job))
+        timing_begin_job(session, &requests[done - 1]);
     return done;
 }
 
@@ -164,6 +213,7 @@ static enum wait_reason run_turn(struct session *session, struct str *input) {
             if (reason != WAIT_NONE)
                 return reason;
             end_job(session);
+            timing_end_job(session);
         }
         if (!session->closing && (input->len == 0 || !run_batch(session, input)))
             return WAIT_INPUT;
@@ -178,7 +228,12 @@ enum wait_reason session_run(struct session *session, struct str *input, size_t 
     session->reply_limit = MIN(room, REPLY_BYTES_MAX);
     session->client.wait.reason = WAIT_NONE;
     session->missing.length = 0;
-    return session->client.wait.reason = run_turn(session, input);
+    if (session->login)
+        auth_refresh(session);
+    timing_begin_turn(session);
+    enum wait_reason reason = run_turn(session, input);
+    timing_end_turn(session, reason);
+    return session->client.wait.reason = reason;
 }
 
 bool session_work(struct session *session) {

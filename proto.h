@@ -8,13 +8,16 @@
  * Threads: a session belongs to one thread for life. */
 #pragma once
 
+#include "admin/timing.h"
 #include "base/settings.h"
 #include "reply.h"
 #include "upload.h"
 
-struct auth_exchange;
+union address;
 struct command;
+struct login;
 struct protocol;
+struct rights;
 struct session;
 
 /* Where decoding stands between two requests. */
@@ -23,6 +26,7 @@ struct decoder {
     bool skip_line; /* and then the rest of the line */
     /* A get's keys are decoded one by one, as many as have been checked at a time. */
     bool more_keys; /* the line goes on after those */
+    bool gated;     /* the gate has been shown them */
     uint32_t checked;
     const struct command *key_list; /* the get, or NULL */
     int64_t exptime;
@@ -56,7 +60,10 @@ struct session {
     struct missing_value missing; /* when it waits for input */
     struct upload upload;         /* the first request's value, which the input then leaves out */
     struct job *job;
-    struct auth_exchange *auth;
+    struct timing timing;
+    const union address *peer;   /* for logs; NULL unless the daemon sets it */
+    struct login *login;         /* NULL until it tries to log in */
+    const struct rights *rights; /* NULL if there are no grants; the same throughout a batch */
     bool logged_in;
     bool closing;
     bool at_fault; /* closing because of what the client sent */
@@ -84,6 +91,14 @@ void session_begin_upload(struct session *session, struct str input, bool to_cac
  * wait for input, and at most CACHE_BATCH. Only a hint. */
 void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count);
 
+/* Appends " client=ADDRESS" and " user=NAME", as far as they are known. */
+void session_describe(const struct session *session, struct buf *out);
+
+/* Lets no further request run in this turn. */
+static inline void session_end_turn(struct session *session) {
+    session->reply_limit = 0;
+}
+
 static inline bool session_reply_is_full(const struct session *session) {
     return reply_size(session->reply) >= session->reply_limit || session->reply->bytes.failed;
 }
@@ -110,6 +125,7 @@ extern struct daemon_services {
     void (*list_connections)(connection_visitor *visit, void *context);
     /* Reloads the TLS certificate and key, or says why not. */
     bool (*refresh_certs)(struct buf *why);
+    void (*describe_peer)(const union address *peer, struct buf *out);
     void (*stop)(void);
     size_t (*buffer_bytes)(void);
     bool (*is_accepting)(void);

@@ -1,5 +1,6 @@
 /* The binary protocol. A packet is a 24-byte header, then extras, key and value. Its lengths are
  * checked once, against its opcode's row, so that handlers can trust them. */
+#include "admin/admin.h"
 #include "admin/auth.h"
 #include "admin/report.h"
 #include "base/log.h"
@@ -60,13 +61,15 @@ static const enum status status_for[] = {
 enum presence { ABSENT, REQUIRED, OPTIONAL };
 
 struct opcode {
+    const char *name;
     request_handler *run;
+    enum access access;
+    enum command_kind kind;
     uint8_t extras_length;
     bool extras_optional;
     enum presence key;
     bool has_value;
     bool quiet; /* a get hides its misses, and any other its successes */
-    bool before_login;
     /* For handlers that several opcodes share. */
     enum store_mode mode;
     bool with_key, without_value, decrements, starts_login;
@@ -233,8 +236,8 @@ static void binary_arith(struct session *session, struct request *request) {
 
 static void binary_flush(struct session *session, struct request *request) {
     int64_t delay = header_of(request)->extras_length > 0 ? extras_u32(request, 0) : 0;
-    put_outcome(session, request, cache_flush(session->ctx, delay) ? STATUS_OK : STATUS_AUTH_FAILED,
-                0, STR(""));
+    put_outcome(session, request, admin_flush(session, delay) ? STATUS_OK : STATUS_AUTH_FAILED, 0,
+                STR(""));
 }
 
 static void binary_noop(struct session *session, struct request *request) {
@@ -262,14 +265,14 @@ static void put_stat(void *context, struct str name, struct str value) {
 }
 
 static void binary_stat(struct session *session, struct request *request) {
-    struct str subject = request->key.name.len > 0 ? request->key.name : STR("");
+    struct str subject = request_key(request);
     bool known = report_pairs(session, subject, put_stat, &(struct packet){session, request});
     put_outcome(session, request, known ? STATUS_OK : STATUS_NOT_FOUND, 0, STR(""));
 }
 
 static void binary_mechanisms(struct session *session, struct request *request) {
     if (auth_required())
-        put_outcome(session, request, STATUS_OK, 0, auth_mechanisms(&session->auth));
+        put_outcome(session, request, STATUS_OK, 0, auth_mechanisms());
     else
         put_failure(session, request, STATUS_UNKNOWN);
 }
@@ -281,43 +284,47 @@ static void binary_login(struct session *session, struct request *request) {
         return;
     }
     struct str challenge = STR("");
-    enum auth_result result =
-        auth_step(session->ctx, &session->auth, opcode->starts_login ? &request->key.name : NULL,
-                  request->store.value, &challenge);
-    session->logged_in = result == AUTH_GRANTED;
+    enum auth_result result = auth_step(session, opcode->starts_login ? &request->key.name : NULL,
+                                        request->store.value, &challenge);
     if (result == AUTH_CONTINUE)
         put_answer(session, request,
                    (struct answer){.status = STATUS_AUTH_CONTINUE, .value = challenge});
-    else
-        put_outcome(session, request, session->logged_in ? STATUS_OK : STATUS_AUTH_FAILED, 0,
+    else if (result != AUTH_WAIT)
+        put_outcome(session, request, result == AUTH_GRANTED ? STATUS_OK : STATUS_AUTH_FAILED, 0,
                     STR("Authenticated"));
 }
 
 /* An opcode and its quiet form. */
 #define PAIR(loud, silent, ...) [loud] = {__VA_ARGS__}, [silent] = {__VA_ARGS__, .quiet = true}
-#define STORES(how) binary_store, .key = REQUIRED, .has_value = true, .mode = (how)
-#define LOGS_IN binary_login, .key = REQUIRED, .has_value = true, .before_login = true
+#define ON_KEY(name, handler, access, kind) name, handler, access, kind, .key = REQUIRED
+#define GETS ON_KEY("get", binary_get, ACCESS_READ, KIND_GET)
+#define TOUCHES(name, kind) ON_KEY(name, binary_get, ACCESS_WRITE, kind), .extras_length = 4
+#define STORES(name, how)                                                                          \
+    ON_KEY(name, binary_store, ACCESS_WRITE, KIND_SET), .has_value = true, .mode = (how)
+#define COUNTS(name) ON_KEY(name, binary_arith, ACCESS_WRITE, KIND_ARITH), .extras_length = 20
+#define LOGS_IN "login", binary_login, ACCESS_ANYONE, .key = REQUIRED, .has_value = true
 
 static const struct opcode opcodes[] = {
-    PAIR(0x00, 0x09, binary_get, .key = REQUIRED),
-    PAIR(0x0c, 0x0d, binary_get, .key = REQUIRED, .with_key = true),
-    PAIR(0x1d, 0x1e, binary_get, .key = REQUIRED, .extras_length = 4),
-    PAIR(0x23, 0x24, binary_get, .key = REQUIRED, .extras_length = 4, .with_key = true),
-    [0x1c] = {binary_get, .key = REQUIRED, .extras_length = 4, .without_value = true},
-    PAIR(0x01, 0x11, STORES(STORE_SET), .extras_length = 8),
-    PAIR(0x02, 0x12, STORES(STORE_ADD), .extras_length = 8),
-    PAIR(0x03, 0x13, STORES(STORE_REPLACE), .extras_length = 8),
-    PAIR(0x0e, 0x19, STORES(STORE_APPEND)),
-    PAIR(0x0f, 0x1a, STORES(STORE_PREPEND)),
-    PAIR(0x04, 0x14, binary_delete, .key = REQUIRED),
-    PAIR(0x05, 0x15, binary_arith, .key = REQUIRED, .extras_length = 20),
-    PAIR(0x06, 0x16, binary_arith, .key = REQUIRED, .extras_length = 20, .decrements = true),
-    PAIR(0x08, 0x18, binary_flush, .extras_length = 4, .extras_optional = true),
-    PAIR(0x07, 0x17, binary_quit, .key = ABSENT),
-    [0x0a] = {binary_noop, .key = ABSENT},
-    [0x0b] = {binary_version, .before_login = true},
-    [0x10] = {binary_stat, .key = OPTIONAL},
-    [0x20] = {binary_mechanisms, .before_login = true},
+    PAIR(0x00, 0x09, GETS),
+    PAIR(0x0c, 0x0d, GETS, .with_key = true),
+    PAIR(0x1d, 0x1e, TOUCHES("gat", KIND_GET)),
+    PAIR(0x23, 0x24, TOUCHES("gat", KIND_GET), .with_key = true),
+    [0x1c] = {TOUCHES("touch", KIND_TOUCH), .without_value = true},
+    PAIR(0x01, 0x11, STORES("set", STORE_SET), .extras_length = 8),
+    PAIR(0x02, 0x12, STORES("add", STORE_ADD), .extras_length = 8),
+    PAIR(0x03, 0x13, STORES("replace", STORE_REPLACE), .extras_length = 8),
+    PAIR(0x0e, 0x19, STORES("append", STORE_APPEND)),
+    PAIR(0x0f, 0x1a, STORES("prepend", STORE_PREPEND)),
+    PAIR(0x04, 0x14, ON_KEY("delete", binary_delete, ACCESS_WRITE, KIND_DELETE)),
+    PAIR(0x05, 0x15, COUNTS("incr")),
+    PAIR(0x06, 0x16, COUNTS("decr"), .decrements = true),
+    PAIR(0x08, 0x18, "flush_all", binary_flush, ACCESS_ADMIN, .extras_length = 4,
+         .extras_optional = true),
+    PAIR(0x07, 0x17, "quit", binary_quit, .access = ACCESS_LOGIN),
+    [0x0a] = {"noop", binary_noop, .access = ACCESS_LOGIN},
+    [0x0b] = {"version", binary_version, .access = ACCESS_ANYONE},
+    [0x10] = {"stats", binary_stat, ACCESS_REPORT, .key = OPTIONAL},
+    [0x20] = {"mechanisms", binary_mechanisms, .access = ACCESS_ANYONE},
     [0x21] = {LOGS_IN, .starts_login = true},
     [0x22] = {LOGS_IN},
 };
@@ -363,12 +370,13 @@ static request_handler *find_fault(const struct session *session, const struct h
     if (header->opcode >= COUNT_OF(opcodes) || !opcodes[header->opcode].run)
         return answer_unknown;
     const struct opcode *opcode = &opcodes[header->opcode];
-    if (!session->logged_in && !opcode->before_login)
+    bool before_login = opcode->access == ACCESS_ANYONE;
+    if (!session->logged_in && !before_login)
         return refuse_before_login;
     bool extras_fit = header->extras_length == opcode->extras_length ||
                       (header->extras_length == 0 && opcode->extras_optional);
     bool key_fits = opcode->key == OPTIONAL || (key > 0) == (opcode->key == REQUIRED);
-    size_t value_max = !opcode->has_value ? 0 : opcode->before_login ? LOGIN_BYTES_MAX : BODY_MAX;
+    size_t value_max = !opcode->has_value ? 0 : before_login ? LOGIN_BYTES_MAX : BODY_MAX;
     bool value_fits = body - key - header->extras_length <= value_max;
     return extras_fit && key_fits && value_fits ? NULL : close_as_invalid;
 }
@@ -382,6 +390,7 @@ static enum decoded decode(const struct session *session, struct decoder *decode
     request->raw = (struct str){input->at, sizeof *header};
     request->run = find_fault(session, header);
     if (request->run) {
+        request->command = NULL;
         request->before_login = request->run == hang_up;
         decoder->skip = size;
         return DECODED_REQUEST;
@@ -393,7 +402,7 @@ static enum decoded decode(const struct session *session, struct decoder *decode
     if (input->len < before_value)
         return DECODED_NOTHING;
     request->run = opcode->run;
-    request->before_login = opcode->before_login;
+    request->before_login = opcode->access == ACCESS_ANYONE;
     request->key.name = (struct str){input->at + before_value - key_length, key_length};
     request->store.value = (struct str){NULL, size - before_value};
     if (opcode->run == binary_store) {
@@ -408,9 +417,52 @@ static enum decoded decode(const struct session *session, struct decoder *decode
     return opcode->has_value ? DECODED_HEAD : DECODED_REQUEST;
 }
 
+/* Access */
+
+static struct demand find_demand(struct decoder *decoder, struct str input,
+                                 struct request *request) {
+    (void)decoder, (void)input;
+    const struct opcode *opcode = request->command;
+    if (!opcode) /* a faulty packet, which is only answered */
+        return (struct demand){.access = ACCESS_LOGIN};
+    if (opcode->run == binary_stat)
+        return (struct demand){.access = report_access(request_key(request)), .key = STR("")};
+    return (struct demand){.access = opcode->access, .key = request_key(request)};
+}
+
+static void pass_over(struct decoder *decoder, const struct request *request,
+                      enum decoded decoded) {
+    if (decoded == DECODED_HEAD)
+        decoder->skip = request->store.value.len;
+}
+
+static void deny(struct session *session, const struct request *request, const char *reason) {
+    put_answer(session, request,
+               (struct answer){.status = STATUS_AUTH_FAILED, .value = str_of(reason)});
+}
+
+/* Logs */
+
+static struct command_label label_request(const struct request *request) {
+    const struct opcode *opcode = request->command;
+    if (!opcode)
+        return (struct command_label){"invalid", KIND_OTHER, STR("")};
+    /* The other opcodes use the key's place for a mechanism or a subject. */
+    return (struct command_label){opcode->name, opcode->kind,
+                                  opcode->kind == KIND_OTHER ? STR("") : request_key(request)};
+}
+
 static void log_request(const struct session *session, const struct request *request) {
     log_bytes(request->key.name, "<%d opcode 0x%02x", session->client.id,
               header_of(request)->opcode);
 }
 
-const struct protocol binary_protocol = {decode, refuse_before_login, log_request};
+const struct protocol binary_protocol = {
+    .decode = decode,
+    .demand = find_demand,
+    .pass_over = pass_over,
+    .deny = deny,
+    .refuse_before_login = refuse_before_login,
+    .label = label_request,
+    .log = log_request,
+};

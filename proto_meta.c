@@ -85,7 +85,9 @@ HOT_PATH static void meta_get(struct session *session, struct request *request) 
         .create = meta_has(flags, 'N'),
         .recache = meta_has(flags, 'R'),
         .recache_after_touch = flags->recache_after_touch,
-        .may_win = true,
+        /* A user who could not refresh the item must leave the win to one who can. */
+        .may_win =
+            !session->rights || rights_role(session->rights, request->key.name) >= ROLE_WRITE,
         .peek = meta_has(flags, 'u'),
         .binary_key = meta_has(flags, 'b'),
         .misses_as_get = true,
@@ -236,16 +238,28 @@ static void meta_noop(struct session *session, struct request *request) {
     answer(session, request, "MN");
 }
 
-#define META(word, handler)                                                                        \
-    COMMAND(word, handler, "<key> <flag>...", .form = FORM_KEY, .min_args = 1, .max_args = ANY_ARGS)
+/* The gate must see a base64 key as what it stands for. T, N and R make even a get change its item.
+ */
+static void refine_demand(struct request *request, struct demand *demand) {
+    struct meta_flags flags;
+    meta_parse(request, AFTER_KEY, &flags); /* the handler reports a fault, and does nothing else */
+    demand->key = request->key.name;
+    if (meta_has(&flags, 'T') || meta_has(&flags, 'N') || meta_has(&flags, 'R'))
+        demand->access = ACCESS_WRITE;
+}
+
+#define META(word, handler, ...)                                                                   \
+    COMMAND(word, handler, "<key> <flag>...", .refine = refine_demand, .form = FORM_KEY,           \
+            .min_args = 1, .max_args = ANY_ARGS, __VA_ARGS__)
 
 const struct command meta_commands[] = {
-    META("mg", meta_get),
-    COMMAND("ms", meta_set, "<key> <bytes> <flag>...", .form = FORM_STORAGE, .min_args = 2,
-            .max_args = ANY_ARGS, .length_arg = 1, .prepare = prepare_set),
-    META("md", meta_delete),
-    META("ma", meta_arith),
-    META("me", meta_debug),
-    COMMAND("mn", meta_noop, ""),
+    META("mg", meta_get, .access = ACCESS_READ, .kind = KIND_GET),
+    COMMAND("ms", meta_set, "<key> <bytes> <flag>...", .access = ACCESS_WRITE, .kind = KIND_SET,
+            .form = FORM_STORAGE, .min_args = 2, .max_args = ANY_ARGS, .length_arg = 1,
+            .prepare = prepare_set),
+    META("md", meta_delete, .access = ACCESS_WRITE, .kind = KIND_DELETE),
+    META("ma", meta_arith, .access = ACCESS_WRITE, .kind = KIND_ARITH),
+    META("me", meta_debug, .access = ACCESS_READ),
+    COMMAND("mn", meta_noop, "", .access = ACCESS_LOGIN),
     {.run = NULL},
 };

@@ -1,5 +1,7 @@
 /* The classic text commands: from arguments to the cache's requests, and from its answers
  * to lines. */
+#include "admin/admin.h"
+#include "admin/audit.h"
 #include "admin/auth.h"
 #include "command.h"
 
@@ -93,8 +95,8 @@ void text_login(struct session *session, struct request *request) {
         answer(session, request, "CLIENT_ERROR bad authentication token format");
         return;
     }
-    session->logged_in = auth_by_password(session->ctx, user, password);
-    answer(session, request, session->logged_in ? "STORED" : "CLIENT_ERROR authentication failure");
+    bool granted = auth_by_password(session, user, password);
+    answer(session, request, granted ? "STORED" : "CLIENT_ERROR authentication failure");
 }
 
 HOT_PATH static void text_touch(struct session *session, struct request *request) {
@@ -133,7 +135,7 @@ static void text_flush(struct session *session, struct request *request) {
     int64_t exptime = 0;
     if (request->arg_count > 0 && !parse_exptime(request->args[0], &exptime))
         answer(session, request, BAD_EXPTIME);
-    else if (cache_flush(session->ctx, exptime))
+    else if (admin_flush(session, exptime))
         answer(session, request, "OK");
     else
         answer(session, request, "CLIENT_ERROR flush_all not allowed");
@@ -142,8 +144,10 @@ static void text_flush(struct session *session, struct request *request) {
 static void text_verbosity(struct session *session, struct request *request) {
     uint32_t level;
     bool valid = parse_u32(request->args[0], &level);
-    if (valid)
+    if (valid) {
         settings.verbosity = MIN(level, 2);
+        audit(AUDIT_VERBOSITY, session, "verbosity level=%u", MIN(level, 2));
+    }
     answer(session, request, valid ? "OK" : BAD_FORMAT);
 }
 
@@ -152,8 +156,8 @@ static void text_version(struct session *session, struct request *request) {
 }
 
 static void text_help(struct session *session, struct request *request) {
-    command_help(&session->reply->bytes);
-    answer(session, request, "END");
+    bool known = command_help(&session->reply->bytes, request->args[0]);
+    answer(session, request, known ? "END" : "CLIENT_ERROR no such command; help lists them");
 }
 
 static void text_quit(struct session *session, struct request *request) {
@@ -162,35 +166,40 @@ static void text_quit(struct session *session, struct request *request) {
 }
 
 #define RETRIEVAL(word, arguments, ...)                                                            \
-    COMMAND(word, text_retrieve, arguments, .form = FORM_KEY_LIST, __VA_ARGS__)
+    COMMAND(word, text_retrieve, arguments, .kind = KIND_GET, .form = FORM_KEY_LIST, __VA_ARGS__)
 #define STORAGE(word, more_arguments, count, ...)                                                  \
     COMMAND(word, text_store, "<key> <flags> <exptime> <bytes>" more_arguments,                    \
-            .form = FORM_STORAGE, .min_args = 4, .max_args = (count), .noreply = true,             \
-            .length_arg = 3, .prepare = prepare_store, __VA_ARGS__)
+            .access = ACCESS_WRITE, .kind = KIND_SET, .form = FORM_STORAGE, .min_args = 4,         \
+            .max_args = (count), .noreply = true, .length_arg = 3, .prepare = prepare_store,       \
+            __VA_ARGS__)
 #define KEYED(word, handler, arguments, least, ...)                                                \
-    COMMAND(word, handler, arguments, .form = FORM_KEY, .min_args = (least), .max_args = 2,        \
-            .noreply = true, __VA_ARGS__)
+    COMMAND(word, handler, arguments, .access = ACCESS_WRITE, .form = FORM_KEY,                    \
+            .min_args = (least), .max_args = 2, .noreply = true, __VA_ARGS__)
 
 const struct command classic_commands[] = {
-    COMMAND("get", text_get, "<key>...", .form = FORM_KEY_LIST),
+    COMMAND("get", text_get, "<key>...", .access = ACCESS_READ, .kind = KIND_GET,
+            .form = FORM_KEY_LIST),
     STORAGE("set", "", 4, .mode = STORE_SET),
-    RETRIEVAL("gets", "<key>...", .with_cas = true),
-    RETRIEVAL("gat", "<exptime> <key>...", .touches = true),
-    RETRIEVAL("gats", "<exptime> <key>...", .touches = true, .with_cas = true),
+    RETRIEVAL("gets", "<key>...", .access = ACCESS_READ, .with_cas = true),
+    RETRIEVAL("gat", "<exptime> <key>...", .access = ACCESS_WRITE, .touches = true),
+    RETRIEVAL("gats", "<exptime> <key>...", .access = ACCESS_WRITE, .touches = true,
+              .with_cas = true),
     STORAGE("add", "", 4, .mode = STORE_ADD),
     STORAGE("replace", "", 4, .mode = STORE_REPLACE),
     STORAGE("append", "", 4, .mode = STORE_APPEND),
     STORAGE("prepend", "", 4, .mode = STORE_PREPEND),
     STORAGE("cas", " <cas>", 5, .mode = STORE_REPLACE, .with_cas = true),
-    KEYED("delete", text_delete, "<key>", 1),
-    KEYED("touch", text_touch, "<key> <exptime>", 2),
-    KEYED("incr", text_arith, "<key> <amount>", 2),
-    KEYED("decr", text_arith, "<key> <amount>", 2, .decrements = true),
-    COMMAND("flush_all", text_flush, "[delay]", .max_args = 1, .noreply = true),
-    COMMAND("verbosity", text_verbosity, "<level>", .min_args = 1, .max_args = 1, .noreply = true),
+    KEYED("delete", text_delete, "<key>", 1, .kind = KIND_DELETE),
+    KEYED("touch", text_touch, "<key> <exptime>", 2, .kind = KIND_TOUCH),
+    KEYED("incr", text_arith, "<key> <amount>", 2, .kind = KIND_ARITH),
+    KEYED("decr", text_arith, "<key> <amount>", 2, .kind = KIND_ARITH, .decrements = true),
+    COMMAND("flush_all", text_flush, "[delay]", .access = ACCESS_ADMIN, .max_args = 1,
+            .noreply = true),
+    COMMAND("verbosity", text_verbosity, "<level>", .access = ACCESS_ADMIN, .min_args = 1,
+            .max_args = 1, .noreply = true),
     /* libmemcached's memccapable insists that version ignores its arguments. */
-    COMMAND("version", text_version, "", .max_args = ANY_ARGS),
-    COMMAND("help", text_help, "", .max_args = ANY_ARGS),
-    COMMAND("quit", text_quit, ""),
+    COMMAND("version", text_version, "", .access = ACCESS_LOGIN, .max_args = ANY_ARGS),
+    COMMAND("help", text_help, "[command]", .access = ACCESS_LOGIN, .max_args = ANY_ARGS),
+    COMMAND("quit", text_quit, "", .access = ACCESS_LOGIN),
     {.run = NULL},
 };

@@ -7,6 +7,7 @@
  * A handler whose operation returns CACHE_WAIT must add nothing to the reply: it will run again. */
 #pragma once
 
+#include "admin/gate.h"
 #include "proto.h"
 
 /* A meta command's key, length and flags, and one more to show that there were too many. */
@@ -24,7 +25,8 @@ struct request {
     bool quiet;           /* noreply */
     bool hides_success;   /* a meta store's q */
     bool before_login;    /* may run without one */
-    bool ends_list;       /* the last key of a get */
+    bool ends_list;       /* false only for a key of a get that has more to come */
+    enum access denied;   /* what it needed, if the gate has refused it */
     const char *error;    /* the line that answers a faulty text request */
     const void *command;
     struct store_req store;
@@ -36,17 +38,35 @@ struct request {
     struct str args[REQUEST_ARGS_MAX + 1]; /* an empty one follows the last */
 };
 
+/* Only the length of `key.name` is set in a request that has no key. */
+static inline struct str request_key(const struct request *request) {
+    return request->key.name.len > 0 ? request->key.name : STR("");
+}
+
 enum decoded {
     DECODED_NOTHING, /* more bytes are needed */
     DECODED_REQUEST,
     DECODED_HEAD, /* all before a value of `store.value.len` bytes, which the session will take */
 };
 
+/* How logs and histograms speak of a request. */
+struct command_label {
+    const char *name;
+    enum command_kind kind;
+    struct str key; /* empty if it has none */
+};
+
 struct protocol {
     /* Takes a request or its head from `input`, which is not empty. */
     enum decoded (*decode)(const struct session *session, struct decoder *decoder,
                            struct str *input, struct request *request);
+    /* What a request that has just been decoded needs, by its row in the command table. */
+    struct demand (*demand)(struct decoder *decoder, struct str input, struct request *request);
+    /* Has the decoder pass over what is left of a request that the gate has refused. */
+    void (*pass_over)(struct decoder *decoder, const struct request *request, enum decoded decoded);
+    void (*deny)(struct session *session, const struct request *request, const char *reason);
     request_handler *refuse_before_login;
+    struct command_label (*label)(const struct request *request);
     void (*log)(const struct session *session, const struct request *request);
 };
 

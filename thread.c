@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "admin/admin.h"
 #include "admin/prefix.h"
 #include "base/log.h"
 #include "net/conn_report.h"
@@ -144,7 +145,7 @@ static void *run_upkeep(void *ctx) {
         bool more;
         do {
             more = cache_upkeep(ctx);
-            more |= flush_prefix_upkeep(ctx);
+            more |= admin_upkeep(ctx);
         } while (more && now_ns() < began + UPKEEP_BURST_NS);
         if (!more)
             budget_trim();

@@ -1,8 +1,15 @@
-/* admin.h: sets up the administrative commands, once the cache is open and before it is loaded. */
+/* admin.h: the life of the administrative commands, and what protocols share of them. */
 #pragma once
 
-#include <stdbool.h>
+#include "proto.h"
 
-/* Logs why it failed. */
+/* Once the cache is open, and before it is loaded. Logs why it failed. */
 bool admin_start(void);
 void admin_stop(void);
+
+/* Does one short step of background work, and returns whether there is more to do now. From one
+ * thread, several times a second. */
+bool admin_upkeep(struct cache_ctx *ctx);
+
+/* flush_all, with its audit line. False under -F. */
+bool admin_flush(struct session *session, int64_t exptime);

@@ -14,13 +14,10 @@
 #define SHOWN_BYTES_MAX 250
 
 static const char *const kind_names[AUDIT_KINDS] = {
-    [AUDIT_FLUSH] = "flush_all",
-    [AUDIT_FLUSH_PREFIX] = "flush_prefix",
-    [AUDIT_SETTING] = "changes of a setting",
-    [AUDIT_RELOAD] = "reloads",
-    [AUDIT_SHUTDOWN] = "shutdowns",
-    [AUDIT_LOGIN] = "failed logins",
-    [AUDIT_DENIAL] = "denied requests",
+    [AUDIT_FLUSH] = "flush_all",      [AUDIT_FLUSH_PREFIX] = "flush_prefix",
+    [AUDIT_LIMIT] = "cache_memlimit", [AUDIT_VERBOSITY] = "verbosity",
+    [AUDIT_RELOAD] = "reloads",       [AUDIT_SHUTDOWN] = "shutdowns",
+    [AUDIT_LOGIN] = "failed logins",  [AUDIT_DENIAL] = "denied requests",
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -62,7 +59,7 @@ void audit_report_omissions(bool stopping) {
 
 static void finish_line(struct buf *line, const struct session *session) {
     if (session)
-        buf_put(line, STR(" by a client"));
+        session_describe(session, line);
     log_line("audit: %.*s", (int)line->len, buf_str(line).at);
     buf_free(line);
 }

@@ -11,7 +11,8 @@ struct session;
 enum audit_kind {
     AUDIT_FLUSH,
     AUDIT_FLUSH_PREFIX,
-    AUDIT_SETTING,
+    AUDIT_LIMIT,
+    AUDIT_VERBOSITY,
     AUDIT_RELOAD,
     AUDIT_SHUTDOWN,
     AUDIT_LOGIN,

@@ -38,11 +38,13 @@ static void send_number(report_sink *sink, void *context, const char *name, uint
          (struct str){digits, (size_t)(format_u64(digits, number) - digits)});
 }
 
-bool capacity_list_reserves(report_sink *sink, void *context) {
+bool capacity_list_reserves(const struct rights *rights, report_sink *sink, void *context) {
     struct cache_reserve reserve;
     struct buf prefix = {0};
     char name[NAME_MAX_LENGTH];
     for (unsigned number = 0; cache_reserve(number, &reserve); number++) {
+        if (!rights_can_read(rights, reserve.prefix))
+            continue;
         prefix.len = 0;
         percent_escape(&prefix, reserve.prefix);
         snprintf(name, sizeof name, "%u:prefix", number + 1);

@@ -6,8 +6,8 @@
 
 #include "admin/report.h"
 
-/* False if it ran out of memory. */
-bool capacity_list_reserves(report_sink *sink, void *context);
+/* Lists the reserves whose keys `rights` may all read. False if it ran out of memory. */
+bool capacity_list_reserves(const struct rights *rights, report_sink *sink, void *context);
 void capacity_list_sizing(report_sink *sink, void *context);
 
 /* Appends both as Prometheus reads them. */

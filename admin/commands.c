@@ -3,13 +3,17 @@
 #include <stdio.h>
 
 #include "admin/admin.h"
+#include "admin/audit.h"
 #include "admin/detail.h"
 #include "admin/dump.h"
 #include "admin/hotkeys.h"
 #include "admin/job.h"
+#include "admin/latency.h"
+#include "admin/password_file.h"
 #include "admin/prefix.h"
 #include "admin/report.h"
 #include "admin/sizes.h"
+#include "admin/slowlog.h"
 #include "admin/watch.h"
 #include "command.h"
 
@@ -47,24 +51,31 @@ static void stats_cachedump(struct session *session, const struct request *reque
 
 static void stats_detail(struct session *session, const struct request *request) {
     if (request->arg_count == 2 && str_is(request->args[1], "dump"))
-        detail_dump(&session->reply->bytes, NULL);
+        detail_dump(&session->reply->bytes, session->rights);
     else if (request->arg_count == 2 && detail_switch(request->args[1]))
         answer(session, request, "OK");
     else
         answer(session, request, "CLIENT_ERROR usage: stats detail on|off|dump");
 }
 
+/* The arguments as one text, which is how the binary protocol sends them. */
+static struct str whole_subject(const struct request *request) {
+    if (request->arg_count == 0)
+        return STR("");
+    struct str last = request->args[request->arg_count - 1];
+    return (struct str){request->args[0].at, (size_t)(last.at + last.len - request->args[0].at)};
+}
+
+static void refine_stats(struct request *request, struct demand *demand) {
+    demand->access = report_access(whole_subject(request));
+}
+
 static void admin_stats(struct session *session, struct request *request) {
-    static const char *const subjects_with_keys[] = {"cachedump", "detail", "hotkeys"};
-    struct str subject = request->arg_count > 0 ? request->args[0] : STR("");
-    for (size_t i = 0; i < COUNT_OF(subjects_with_keys); i++) {
-        if (!settings.dump_enabled && str_is(subject, subjects_with_keys[i])) {
-            buf_printf(&session->reply->bytes, "CLIENT_ERROR stats %s not allowed\r\n",
-                       subjects_with_keys[i]);
-            return;
-        }
-    }
-    if (str_is(subject, "cachedump"))
+    struct str subject = request->args[0];
+    const char *forbidden = report_forbidden(subject);
+    if (forbidden)
+        buf_printf(&session->reply->bytes, "CLIENT_ERROR stats %s not allowed\r\n", forbidden);
+    else if (str_is(subject, "cachedump"))
         stats_cachedump(session, request);
     else if (str_is(subject, "detail"))
         stats_detail(session, request);
@@ -110,6 +121,11 @@ static void crawl_or_dump(struct session *session, const struct request *request
     }
 }
 
+static void refine_crawler(struct request *request, struct demand *demand) {
+    if (is_form(request, "metadump", 1) || is_form(request, "mgdump", 1))
+        demand->access = ACCESS_REPORT;
+}
+
 static void admin_crawler(struct session *session, struct request *request) {
     uint32_t number;
     if (is_form(request, "metadump", 1) || is_form(request, "mgdump", 1) ||
@@ -131,6 +147,22 @@ static void admin_crawler(struct session *session, struct request *request) {
 
 /* The process */
 
+bool admin_flush(struct session *session, int64_t exptime) {
+    bool flushed = cache_flush(session->ctx, exptime);
+    if (flushed)
+        audit(AUDIT_FLUSH, session, "flush_all delay=%" PRId64, exptime);
+    return flushed;
+}
+
+/* -F promises that no command empties the cache, as a much lower limit would. */
+static bool is_flush_in_effect(uint64_t limit) {
+    if (settings.flush_enabled || limit >= (uint64_t)settings.maxbytes)
+        return false;
+    struct cache_usage usage;
+    cache_usage(&usage);
+    return limit < usage.resident_bytes + usage.table_bytes;
+}
+
 static void admin_memlimit(struct session *session, struct request *request) {
     uint64_t least = MAX(MEMLIMIT_MIN_MB, howmany(cache_limit_min(), MB));
     uint64_t most = cache_limit_max() / MB;
@@ -144,7 +176,12 @@ static void admin_memlimit(struct session *session, struct request *request) {
                  small ? "TOO_SMALL" : "ADJUST_FAILED", small ? "less" : "more",
                  small ? least : most);
         answer(session, request, line);
+    } else if (is_flush_in_effect(megabytes * MB)) {
+        answer(session, request,
+               "MEMLIMIT_ADJUST_FAILED -F forbids a limit that would evict items");
     } else {
+        audit(AUDIT_LIMIT, session, "cache_memlimit megabytes=%" PRIu64 " was=%" PRIu64, megabytes,
+              (uint64_t)settings.maxbytes / MB);
         cache_set_limit(megabytes * MB);
         answer(session, request, "OK");
     }
@@ -156,6 +193,7 @@ static void admin_shutdown(struct session *session, struct request *request) {
     } else if (request->arg_count > 0 && !is_form(request, "graceful", 0)) {
         answer(session, request, "CLIENT_ERROR invalid shutdown mode");
     } else {
+        audit(AUDIT_SHUTDOWN, session, "shutdown");
         session_close(session, false);
         daemon_services.stop();
     }
@@ -163,7 +201,9 @@ static void admin_shutdown(struct session *session, struct request *request) {
 
 static void admin_refresh_certs(struct session *session, struct request *request) {
     struct buf why = {0};
-    if (daemon_services.refresh_certs(&why))
+    bool refreshed = daemon_services.refresh_certs(&why);
+    audit(AUDIT_RELOAD, session, "refresh_certs result=%s", refreshed ? "applied" : "refused");
+    if (refreshed)
         answer(session, request, "OK");
     else if (!request->quiet)
         buf_printf(&session->reply->bytes, "%s %.*s\r\n",
@@ -234,27 +274,29 @@ static void admin_extstore(struct session *session, struct request *request) {
     answer(session, request, is_decimal(request->args[request->arg_count - 1]) ? "OK" : "ERROR");
 }
 
+#define ADMIN(word, handler, arguments, ...)                                                       \
+    COMMAND(word, handler, arguments, .access = ACCESS_ADMIN, __VA_ARGS__)
+
 const struct command admin_commands[] = {
-    COMMAND("stats", admin_stats,
-            "[settings|items|slabs|sizes|sizing|reserves|conns|hotkeys|reset|detail <on|off|dump>|"
-            "cachedump <group> <limit>]",
-            .max_args = ANY_ARGS),
-    COMMAND("watch", watch_command,
-            "[fetchers|mutations|deletions|evictions|connevents|changes]...",
-            .max_args = REQUEST_ARGS_MAX - 1),
-    COMMAND("flush_prefix", flush_prefix_command, "<prefix>", .min_args = 1, .max_args = 1,
-            .noreply = true),
-    COMMAND("lru_crawler", admin_crawler,
-            "<metadump|mgdump|crawl> <all|groups>, or <enable|disable>", .max_args = ANY_ARGS),
-    COMMAND("cache_memlimit", admin_memlimit, "<megabytes>", .min_args = 1, .max_args = 1,
-            .noreply = true),
-    COMMAND("shutdown", admin_shutdown, "[graceful]", .max_args = 1),
-    COMMAND("refresh_certs", admin_refresh_certs, "", .noreply = true),
-    COMMAND("slabs", admin_slabs, "<reassign|automove> <argument>...", .max_args = 3,
-            .noreply = true),
-    COMMAND("lru", admin_lru, "<tune|mode|temp_ttl> <argument>...", .max_args = 5, .noreply = true),
-    COMMAND("extstore", admin_extstore, "<setting> <value>", .min_args = 2, .max_args = 3,
-            .noreply = true),
+    ADMIN("stats", admin_stats,
+          "[settings|items|slabs|sizes|sizing|reserves|conns|hotkeys|latency|slowlog|reset|"
+          "detail <on|off|dump>|cachedump <group> <limit>]",
+          .refine = refine_stats, .max_args = ANY_ARGS),
+    ADMIN("watch", watch_command, "[fetchers|mutations|deletions|evictions|connevents|changes]...",
+          .refine = watch_refine_demand, .max_args = REQUEST_ARGS_MAX - 1),
+    COMMAND("flush_prefix", flush_prefix_command, "<prefix>", .access = ACCESS_WRITE,
+            .refine = flush_prefix_refine_demand, .min_args = 1, .max_args = 1, .noreply = true),
+    ADMIN("lru_crawler", admin_crawler, "<metadump|mgdump|crawl> <all|groups>, or <enable|disable>",
+          .refine = refine_crawler, .max_args = ANY_ARGS),
+    ADMIN("cache_memlimit", admin_memlimit, "<megabytes>", .min_args = 1, .max_args = 1,
+          .noreply = true),
+    ADMIN("shutdown", admin_shutdown, "[graceful]", .max_args = 1),
+    ADMIN("refresh_certs", admin_refresh_certs, "", .noreply = true),
+    ADMIN("slabs", admin_slabs, "<reassign|automove> <argument>...", .max_args = 3,
+          .noreply = true),
+    ADMIN("lru", admin_lru, "<tune|mode|temp_ttl> <argument>...", .max_args = 5, .noreply = true),
+    ADMIN("extstore", admin_extstore, "<setting> <value>", .min_args = 2, .max_args = 3,
+          .noreply = true),
     {.run = NULL},
 };
 
@@ -268,4 +310,13 @@ bool admin_start(void) {
 void admin_stop(void) {
     flush_prefix_finish(cache_context(0));
     detail_reset();
+    slowlog_reset();
+    audit_report_omissions(true);
+}
+
+bool admin_upkeep(struct cache_ctx *ctx) {
+    password_file_poll();
+    latency_upkeep();
+    audit_report_omissions(false);
+    return flush_prefix_upkeep(ctx);
 }

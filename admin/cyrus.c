@@ -13,13 +13,30 @@
 /* Names the configuration file, memcached.conf, and the service that saslpasswd2 -a is given. */
 #define APPLICATION "memcached"
 
-struct auth_exchange {
-    sasl_conn_t *conn;
-    bool awaits_step;
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const char *realm; /* NULL until the library is ready */
+static struct buf mechanisms;
+
+/* A `struct cyrus_exchange` is the library's own connection, under a name that hides it. */
+static sasl_conn_t *conn_of(struct cyrus_exchange *exchange) {
+    return (sasl_conn_t *)exchange;
+}
+
+/* The library and its plug-ins guard what they share with locks that the program supplies. */
+
+static void *new_mutex(void) {
+    pthread_mutex_t *mutex = malloc(sizeof(pthread_mutex_t));
+    if (mutex)
+        pthread_mutex_init(mutex, NULL);
+    return mutex;
+}
+
+static int lock_mutex(void *mutex) {
+    return pthread_mutex_lock(mutex) == 0 ? SASL_OK : SASL_FAIL;
+}
+
+static int unlock_mutex(void *mutex) {
+    return pthread_mutex_unlock(mutex) == 0 ? SASL_OK : SASL_FAIL;
+}
 
 static int on_log(void *context, int level, const char *message) {
     (void)context;
@@ -38,95 +55,87 @@ static void find_configuration(void) {
     free(copy);
 }
 
-bool cyrus_start(const char *host) {
+void cyrus_exchange_end(struct cyrus_exchange **exchange) {
+    sasl_conn_t *conn = conn_of(*exchange);
+    if (conn)
+        sasl_dispose(&conn);
+    *exchange = NULL;
+}
+
+/* NULL if that fails. */
+static struct cyrus_exchange *begin_exchange(void) {
+    /* Cyrus would let anyone in as ANONYMOUS, and agree to encryption that the protocol lacks. */
+    static const sasl_security_properties_t demands = {.max_ssf = 0,
+                                                       .security_flags = SASL_SEC_NOANONYMOUS};
+    sasl_conn_t *conn = NULL;
+    if (sasl_server_new(APPLICATION, realm, realm, NULL, NULL, NULL, 0, &conn) == SASL_OK &&
+        sasl_setprop(conn, SASL_SEC_PROPS, &demands) != SASL_OK)
+        sasl_dispose(&conn);
+    return (struct cyrus_exchange *)conn;
+}
+
+static void list_mechanisms(void) {
+    struct cyrus_exchange *trial = begin_exchange();
+    const char *names;
+    if (trial && sasl_listmech(conn_of(trial), NULL, "", " ", "", &names, NULL, NULL) == SASL_OK)
+        buf_put(&mechanisms, str_of(names));
+    cyrus_exchange_end(&trial);
+}
+
+bool cyrus_start(const char *host, struct buf *why) {
     static const sasl_callback_t callbacks[] = {
         {SASL_CB_LOG, (int (*)(void))(void (*)(void))on_log, NULL}, {SASL_CB_LIST_END, NULL, NULL}};
+    sasl_set_mutex(new_mutex, lock_mutex, unlock_mutex, free);
     find_configuration();
     int result = sasl_server_init(callbacks, APPLICATION);
-    if (result != SASL_OK)
-        return log_failure("-S: cannot start SASL: %s", sasl_errstring(result, NULL, NULL));
+    if (result != SASL_OK) {
+        buf_printf(why, "cannot start SASL: %s", sasl_errstring(result, NULL, NULL));
+        return false;
+    }
     realm = host;
-    struct auth_exchange *trial = NULL;
-    bool usable = cyrus_mechanisms(&trial).len > 0;
-    cyrus_exchange_end(&trial);
-    return usable ||
-           log_failure("-S: SASL has no mechanism to offer; check mech_list in " APPLICATION
-                       ".conf, and that its plug-ins are installed");
+    list_mechanisms();
+    if (mechanisms.len == 0)
+        buf_put(why, STR("SASL has no mechanism to offer; check mech_list in " APPLICATION
+                         ".conf, and that its plug-ins are installed"));
+    return mechanisms.len > 0;
 }
 
 void cyrus_stop(void) {
     if (realm)
         sasl_server_done();
     realm = NULL;
+    buf_free(&mechanisms);
 }
 
-void cyrus_exchange_end(struct auth_exchange **exchange) {
-    if (!*exchange)
-        return;
-    pthread_mutex_lock(&lock);
-    sasl_dispose(&(*exchange)->conn);
-    pthread_mutex_unlock(&lock);
-    free(*exchange);
-    *exchange = NULL;
+struct str cyrus_mechanisms(void) {
+    return buf_str(&mechanisms);
 }
 
-static bool begin_exchange(struct auth_exchange **exchange) {
-    /* Cyrus would let anyone in as ANONYMOUS, and agree to encryption that the protocol lacks. */
-    static const sasl_security_properties_t demands = {.max_ssf = 0,
-                                                       .security_flags = SASL_SEC_NOANONYMOUS};
-    cyrus_exchange_end(exchange);
-    *exchange = calloc(1, sizeof **exchange);
-    if (!*exchange)
-        return false;
-    sasl_conn_t **conn = &(*exchange)->conn;
-    pthread_mutex_lock(&lock);
-    bool begun = sasl_server_new(APPLICATION, realm, realm, NULL, NULL, NULL, 0, conn) == SASL_OK &&
-                 sasl_setprop(*conn, SASL_SEC_PROPS, &demands) == SASL_OK;
-    pthread_mutex_unlock(&lock);
-    return begun;
-}
-
-struct str cyrus_mechanisms(struct auth_exchange **exchange) {
-    if (!begin_exchange(exchange))
-        return STR("");
-    const char *names;
-    pthread_mutex_lock(&lock);
-    int result = sasl_listmech((*exchange)->conn, NULL, "", " ", "", &names, NULL, NULL);
-    pthread_mutex_unlock(&lock);
-    return result == SASL_OK ? str_of(names) : STR("");
-}
-
-/* Cyrus wants a NUL after the mechanism and after the data. */
-static int converse(sasl_conn_t *conn, const struct str *mechanism, struct str data,
-                    struct str *challenge) {
-    struct buf copy = {0};
-    buf_put(&copy, data);
-    buf_put(&copy, STR("\0"));
-    buf_put(&copy, mechanism ? *mechanism : STR(""));
-    buf_put(&copy, STR("\0"));
+static enum auth_result converse(sasl_conn_t *conn, struct cyrus_step *step) {
+    const char *data = step->data.at;
+    unsigned length = (unsigned)step->data.len;
     const char *out = NULL;
     unsigned size = 0;
-    int result = SASL_NOMEM;
-    pthread_mutex_lock(&lock);
-    if (!copy.failed && mechanism)
-        result = sasl_server_start(conn, copy.data + data.len + 1, data.len > 0 ? copy.data : NULL,
-                                   (unsigned)data.len, &out, &size);
-    else if (!copy.failed)
-        result = sasl_server_step(conn, copy.data, (unsigned)data.len, &out, &size);
-    pthread_mutex_unlock(&lock);
-    buf_free(&copy);
-    *challenge = result == SASL_CONTINUE && out ? (struct str){out, size} : STR("");
-    return result;
-}
-
-enum auth_result cyrus_step(struct auth_exchange **exchange, const struct str *mechanism,
-                            struct str data, struct str *challenge) {
-    bool ready = mechanism ? begin_exchange(exchange) : *exchange && (*exchange)->awaits_step;
-    int result = ready ? converse((*exchange)->conn, mechanism, data, challenge) : SASL_FAIL;
+    int result = step->mechanism ? sasl_server_start(conn, step->mechanism, length ? data : NULL,
+                                                     length, &out, &size)
+                                 : sasl_server_step(conn, data, length, &out, &size);
     if (result == SASL_CONTINUE) {
-        (*exchange)->awaits_step = true;
+        buf_put(&step->output, (struct str){out, size});
         return AUTH_CONTINUE;
     }
-    cyrus_exchange_end(exchange);
+    /* Whose password it was, and not whom the client asked to act as. */
+    const void *user = NULL;
+    if (sasl_getprop(conn, SASL_AUTHUSER, &user) == SASL_OK)
+        buf_put(&step->output, str_of(user));
     return result == SASL_OK ? AUTH_GRANTED : AUTH_REFUSED;
+}
+
+void cyrus_step(struct cyrus_exchange **exchange, struct cyrus_step *step) {
+    if (step->mechanism) {
+        cyrus_exchange_end(exchange);
+        *exchange = begin_exchange();
+    }
+    step->result = *exchange ? converse(conn_of(*exchange), step) : AUTH_REFUSED;
+    if (step->result != AUTH_CONTINUE)
+        cyrus_exchange_end(exchange);
 }

@@ -17,6 +17,7 @@ struct dump {
     uint64_t left; /* of the limit */
     /* For the step in progress. */
     struct buf *out;
+    const struct rights *rights;
     uint64_t now; /* as a Unix time */
 };
 
@@ -77,7 +78,8 @@ static const struct format {
 
 static bool list_item(void *context, const struct cache_item *item) {
     struct dump *dump = context;
-    if (dump->left > 0 && dump->groups >> item->group & 1) {
+    if (dump->left > 0 && dump->groups >> item->group & 1 &&
+        rights_can_read(dump->rights, item->key)) {
         dump->format->put_line(dump, item);
         dump->left--;
     }
@@ -87,6 +89,7 @@ static bool list_item(void *context, const struct cache_item *item) {
 static enum wait_reason step_dump(struct job *job, struct session *session) {
     struct dump *dump = (struct dump *)job;
     dump->out = &session->reply->bytes;
+    dump->rights = session->rights;
     dump->now = (uint64_t)(clock_wall_us() / 1000000);
     for (int i = 0; i < WALKS_PER_STEP && !session_reply_is_full(session); i++) {
         if (dump->left == 0 || !cache_walk(session->ctx, &dump->cursor, list_item, dump)) {

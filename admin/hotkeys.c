@@ -115,7 +115,8 @@ static size_t insert_ranked(struct hot_key *keys, size_t count, struct str name,
     return count;
 }
 
-size_t hotkeys_rank(enum hot_measure measure, struct hot_key keys[HOT_KEYS_LISTED]) {
+size_t hotkeys_rank(enum hot_measure measure, const struct rights *rights,
+                    struct hot_key keys[HOT_KEYS_LISTED]) {
     uint64_t age_ms = clock_ms() - started_ms;
     size_t count = 0;
     for (struct shard *shard = shards; shard < shards + SHARDS; shard++) {
@@ -124,9 +125,9 @@ size_t hotkeys_rank(enum hot_measure measure, struct hot_key keys[HOT_KEYS_LISTE
         for (size_t i = 0; i < SLOTS; i++) {
             const struct slot *slot = &tally->slots[i];
             uint64_t per_second = (slot->weight - slot->inherited) * 1000 / window_ms(age_ms);
-            if (slot->repeated && per_second > 0)
-                count = insert_ranked(keys, count, (struct str){tally->names[i], slot->length},
-                                      per_second);
+            struct str name = {tally->names[i], slot->length};
+            if (slot->repeated && per_second > 0 && rights_can_read(rights, name))
+                count = insert_ranked(keys, count, name, per_second);
         }
         pthread_mutex_unlock(&shard->lock);
     }

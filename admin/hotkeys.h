@@ -2,6 +2,7 @@
  * the engine's samples, in a fixed amount of memory. From any thread. */
 #pragma once
 
+#include "base/grants.h"
 #include "cache.h"
 
 #define HOT_KEYS_LISTED 20
@@ -17,5 +18,6 @@ struct hot_key {
 /* Before any thread uses the cache. Samples nothing under -X. */
 void hotkeys_start(void);
 
-/* Writes the hottest keys, hottest first, and returns how many. */
-size_t hotkeys_rank(enum hot_measure measure, struct hot_key keys[HOT_KEYS_LISTED]);
+/* Writes the hottest keys that `rights` may read, hottest first, and returns how many. */
+size_t hotkeys_rank(enum hot_measure measure, const struct rights *rights,
+                    struct hot_key keys[HOT_KEYS_LISTED]);

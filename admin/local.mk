@@ -2,6 +2,8 @@
 libprotocol_a_SOURCES += \
 	admin/admin.h admin/audit.c admin/audit.h \
 	admin/auth.c admin/auth.h admin/commands.c admin/cyrus.h \
+	admin/gate.c admin/gate.h admin/offload.c admin/offload.h \
+	admin/slowlog.c admin/slowlog.h admin/timing.c admin/timing.h \
 	admin/latency.c admin/latency.h admin/password_file.c admin/password_file.h \
 	admin/passwords.c admin/passwords.h admin/detail.c admin/detail.h admin/dump.c admin/dump.h \
 	admin/hotkeys.c admin/hotkeys.h admin/job.h admin/prefix.c admin/prefix.h \

@@ -1,7 +1,9 @@
 #include "admin/prefix.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 
+#include "admin/audit.h"
 #include "admin/job.h"
 #include "admin/watch.h"
 #include "base/list.h"
@@ -51,11 +53,13 @@ static enum wait_reason step_flush(struct job *job, struct session *session) {
     const struct prefix_flush *flush = (struct prefix_flush *)job;
     if (work_on_flush(job, session))
         return WAIT_TURN;
-    if (!flush->quiet) {
-        session_put(session, STR("DELETED "));
-        buf_put_u64(&session->reply->bytes, flush->deleted);
-        session_put(session, STR("\r\n"));
-    }
+    if (flush->quiet)
+        return WAIT_NONE;
+    if (flush->deleted == 0 && flush->prefix.at[flush->prefix.len - 1] == '*')
+        session_put(session, STR("CLIENT_ERROR no key begins so; a prefix is not a pattern, "
+                                 "so leave the * out\r\n"));
+    else
+        buf_printf(&session->reply->bytes, "DELETED %" PRIu64 "\r\n", flush->deleted);
     return WAIT_NONE;
 }
 
@@ -103,6 +107,11 @@ static void start_flush(struct session *session, const struct request *request, 
     flush->prefix = (struct str){memcpy(flush->bytes, prefix.at, prefix.len), prefix.len};
     flush->quiet = request->quiet;
     stat_inc(cache_stats(session->ctx), cmd_flush_prefix);
+    audit_bytes(AUDIT_FLUSH_PREFIX, session, "flush_prefix prefix=", prefix);
+}
+
+void flush_prefix_refine_demand(struct request *request, struct demand *demand) {
+    demand->key = request->args[0];
 }
 
 void flush_prefix_command(struct session *session, struct request *request) {

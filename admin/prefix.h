@@ -7,6 +7,7 @@
 #include "request.h"
 
 request_handler flush_prefix_command;
+void flush_prefix_refine_demand(struct request *request, struct demand *demand);
 
 /* Does one short step for the oldest orphan, and returns false if there was none. From one thread
  * at a time. */

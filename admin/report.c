@@ -8,12 +8,14 @@
 #include "admin/hotkeys.h"
 #include "admin/latency.h"
 #include "admin/sizes.h"
+#include "admin/slowlog.h"
 #include "admin/snapshot.h"
 #include "base/encode.h"
 #include "base/options.h"
 #include "request.h"
 
 struct report {
+    const struct rights *rights; /* it may name only the keys and prefixes that these can read */
     report_sink *sink;
     void *context;
     struct buf name, value; /* of the pair being written */
@@ -60,6 +62,18 @@ static void send_page(struct report *report, enum stat_page page) {
     }
 }
 
+static void send_general(struct report *report) {
+    send_page(report, PAGE_GENERAL);
+}
+
+static void send_items(struct report *report) {
+    send_page(report, PAGE_ITEMS);
+}
+
+static void send_slabs(struct report *report) {
+    send_page(report, PAGE_SLABS);
+}
+
 static void send_settings(struct report *report) {
     struct buf shown = {0};
     FOR_EACH_OPTION (option) {
@@ -95,14 +109,48 @@ static void send_sizes(struct report *report) {
     }
 }
 
-static void send_hot_keys(struct report *report, enum hot_measure measure, const char *name) {
+static void send_ranking(struct report *report, enum hot_measure measure, const char *name) {
     struct hot_key keys[HOT_KEYS_LISTED];
-    size_t count = hotkeys_rank(measure, keys);
+    size_t count = hotkeys_rank(measure, report->rights, keys);
     for (size_t i = 0; i < count; i++) {
         percent_escape(&report->value, (struct str){keys[i].name, keys[i].length});
         buf_printf(&report->value, " %" PRIu64, keys[i].per_second);
         send_as(report, "%s:%zu", name, i + 1);
     }
+}
+
+static void send_hot_keys(struct report *report) {
+    send_ranking(report, HOT_REQUESTS, "requests");
+    send_ranking(report, HOT_BYTES, "bytes");
+}
+
+/* Latency */
+
+static void send_number(struct report *report, const char *kind, const char *name, uint64_t value) {
+    buf_put_u64(&report->value, value);
+    send_as(report, "%s:%s", kind, name);
+}
+
+static void send_latency(struct report *report) {
+    struct recent_latency recent;
+    latency_recent(&recent);
+    for (enum command_kind kind = 0; kind < COMMAND_KINDS; kind++) {
+        const char *name = command_kind_names[kind];
+        send_number(report, name, "count", recent.of_kind[kind].count);
+        send_number(report, name, "p50_us", recent.of_kind[kind].p50_us);
+        send_number(report, name, "p99_us", recent.of_kind[kind].p99_us);
+        send_number(report, name, "p999_us", recent.of_kind[kind].p999_us);
+    }
+}
+
+static void send_slow_command(void *context, uint64_t id, struct str line) {
+    struct report *report = context;
+    buf_put(&report->value, line);
+    send_as(report, "%" PRIu64, id);
+}
+
+static void send_slow_log(struct report *report) {
+    slowlog_list(report->rights, send_slow_command, report);
 }
 
 /* Connections */
@@ -165,54 +213,96 @@ static void send_connections(struct report *report) {
 
 /* Subjects */
 
-static bool send_subject(struct report *report, struct str subject, bool in_text) {
-    if (subject.len == 0) {
-        send_page(report, PAGE_GENERAL);
-    } else if (str_is(subject, "items")) {
-        send_page(report, PAGE_ITEMS);
-    } else if (str_is(subject, "slabs")) {
-        send_page(report, PAGE_SLABS);
-    } else if (str_is(subject, "settings")) {
-        send_settings(report);
-    } else if (str_is(subject, "sizes")) {
-        send_sizes(report);
-    } else if (str_is(subject, "sizing")) {
-        capacity_list_sizing(report->sink, report->context);
-    } else if (str_is(subject, "reserves")) {
-        report->out_of_memory = !capacity_list_reserves(report->sink, report->context);
-    } else if (str_is(subject, "conns") && in_text) {
-        send_connections(report);
-    } else if (str_is(subject, "hotkeys") && settings.dump_enabled) {
-        send_hot_keys(report, HOT_REQUESTS, "requests");
-        send_hot_keys(report, HOT_BYTES, "bytes");
-    } else if (str_is(subject, "reset")) {
-        stats_reset();
-        cache_reset_stats();
-        latency_reset();
-        detail_reset();
-    } else {
-        return str_is(subject, "extstore"); /* there is no flash tier, so nothing to say */
+static void send_sizing(struct report *report) {
+    capacity_list_sizing(report->sink, report->context);
+}
+
+static void send_reserves(struct report *report) {
+    report->out_of_memory = !capacity_list_reserves(report->rights, report->sink, report->context);
+}
+
+static void send_nothing(struct report *report) {
+    (void)report;
+}
+
+static void reset(struct report *report) {
+    (void)report;
+    stats_reset();
+    cache_reset_stats();
+    latency_reset();
+    slowlog_reset();
+    detail_reset();
+}
+
+static const struct subject {
+    const char *name;
+    void (*send)(struct report *report); /* NULL for those that take arguments */
+    enum access access;
+    bool shows_keys; /* so -X forbids it */
+    bool text_only;
+} subjects[] = {
+    {"", send_general, .access = ACCESS_REPORT},
+    {"items", send_items, .access = ACCESS_REPORT},
+    {"slabs", send_slabs, .access = ACCESS_REPORT},
+    {"settings", send_settings, .access = ACCESS_REPORT},
+    {"sizes", send_sizes, .access = ACCESS_REPORT},
+    {"sizing", send_sizing, .access = ACCESS_REPORT},
+    {"reserves", send_reserves, .access = ACCESS_REPORT},
+    {"latency", send_latency, .access = ACCESS_REPORT},
+    {"extstore", send_nothing, .access = ACCESS_REPORT},
+    {"hotkeys", send_hot_keys, .access = ACCESS_REPORT, .shows_keys = true},
+    {"slowlog", send_slow_log, .access = ACCESS_REPORT, .shows_keys = true},
+    {"detail", .access = ACCESS_REPORT, .shows_keys = true},
+    {"cachedump", .access = ACCESS_REPORT, .shows_keys = true},
+    {"conns", send_connections, .access = ACCESS_ADMIN, .text_only = true},
+    {"reset", reset, .access = ACCESS_ADMIN},
+};
+
+static const struct subject *find_subject(struct str word) {
+    for (size_t i = 0; i < COUNT_OF(subjects); i++) {
+        if (str_is(word, subjects[i].name))
+            return &subjects[i];
     }
-    return true;
+    return NULL;
+}
+
+enum access report_access(struct str subject) {
+    struct str word = str_token(&subject);
+    const struct subject *found = find_subject(word);
+    bool switches_detail = str_is(word, "detail") && !str_is(str_trim(subject), "dump");
+    return found && !switches_detail ? found->access : ACCESS_ADMIN;
+}
+
+const char *report_forbidden(struct str word) {
+    const struct subject *found = find_subject(word);
+    return found && found->shows_keys && !settings.dump_enabled ? found->name : NULL;
 }
 
 static bool send_detail(struct report *report, struct str action) {
     if (!str_is(action, "dump"))
         return detail_switch(action);
-    detail_dump(&report->value, NULL);
+    detail_dump(&report->value, report->rights);
     send_as(report, "detailed");
     return true;
 }
 
-bool report_pairs(struct session *session, struct str subject, report_sink *sink, void *context) {
-    struct report report = {.sink = sink, .context = context};
+static bool send_subject(struct report *report, struct str subject, bool in_text) {
     struct str word = str_token(&subject);
     struct str rest = str_trim(subject);
-    bool known;
+    const struct subject *found = find_subject(word);
+    if (!found || report_forbidden(word) || (found->text_only && !in_text))
+        return false;
     if (str_is(word, "detail"))
-        known = settings.dump_enabled && send_detail(&report, rest);
-    else
-        known = rest.len == 0 && send_subject(&report, word, session->protocol == &text_protocol);
+        return send_detail(report, rest);
+    if (!found->send || rest.len > 0)
+        return false;
+    found->send(report);
+    return true;
+}
+
+bool report_pairs(struct session *session, struct str subject, report_sink *sink, void *context) {
+    struct report report = {.rights = session->rights, .sink = sink, .context = context};
+    bool known = send_subject(&report, subject, session->protocol == &text_protocol);
     session->reply->bytes.failed |=
         report.out_of_memory || report.name.failed || report.value.failed;
     buf_free(&report.name);

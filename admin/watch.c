@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "admin/auth.h"
 #include "admin/job.h"
 #include "base/clock.h"
 #include "base/encode.h"
@@ -47,6 +48,7 @@ struct watcher {
     /* Under the lock. */
     struct list_link link;
     struct waker *sleeper; /* its client's, while that waits for a line */
+    const struct session *session;
     unsigned kinds;
     struct buf queue;
     size_t backlog;   /* bytes of events in `queue` and `taken` */
@@ -81,8 +83,17 @@ static void set_backlog(struct watcher *watcher, size_t bytes) {
     watcher->backlog = bytes;
 }
 
-/* Queues a line, which begins with its type, for each watcher of that kind. Frees the line. */
-static void publish(struct cache_ctx *ctx, unsigned kind, struct buf *line) {
+/* The rights are looked up for each line, since a watcher that sleeps does not notice a reload. */
+static bool may_hear(const struct watcher *watcher, unsigned kind, struct str key) {
+    const struct rights *rights = auth_rights(watcher->session);
+    if (kind == EVENT_CONNECTION)
+        return gate_allows(rights, &(struct demand){.access = ACCESS_ADMIN});
+    return kind == EVENT_FLUSH ? rights_reach_into(rights, key) : rights_can_read(rights, key);
+}
+
+/* Queues a line, which begins with its type, for each watcher of that kind who may know of the key,
+ * or of the flushed prefix. Frees the line. */
+static void publish(struct cache_ctx *ctx, unsigned kind, struct str key, struct buf *line) {
     char start[64 + U64_DIGITS];
     int64_t now = clock_wall_us();
     char *gid = start + snprintf(start, 64, "ts=%" PRId64 ".%06" PRId64 " gid=", now / 1000000,
@@ -93,7 +104,7 @@ static void publish(struct cache_ctx *ctx, unsigned kind, struct buf *line) {
     struct str head = {start,
                        (size_t)(str_copy(format_u64(gid, ++line_count), STR(" type=")) - start)};
     LIST_EACH (struct watcher, watcher, &watchers, link) {
-        if (!(watcher->kinds & kind))
+        if (!(watcher->kinds & kind) || !may_hear(watcher, kind, key))
             continue;
         if (!line->failed && has_room(watcher, head.len + line->len)) {
             buf_put(&watcher->queue, head);
@@ -182,7 +193,7 @@ static void on_event(struct cache_ctx *ctx, const struct cache_event *event) {
         if (event->delete)
             buf_put(&line, STR(" cmd=delete"));
     }
-    publish(ctx, event->kind, &line);
+    publish(ctx, event->kind, event->kind == EVENT_FLUSH ? STR("") : event->key, &line);
 }
 
 bool watch_wants_connections(void) {
@@ -197,7 +208,7 @@ void watch_connection(struct cache_ctx *ctx, int client, const char *transport, 
     if (close_reason)
         buf_printf(&line, " reason=%s", close_reason);
     buf_printf(&line, " cfd=%d", client);
-    publish(ctx, EVENT_CONNECTION, &line);
+    publish(ctx, EVENT_CONNECTION, STR(""), &line);
 }
 
 void watch_flushed_prefix(struct cache_ctx *ctx, struct str prefix) {
@@ -206,7 +217,7 @@ void watch_flushed_prefix(struct cache_ctx *ctx, struct str prefix) {
     struct buf line = {0};
     buf_put(&line, STR("flushed_prefix prefix="));
     percent_encode(&line, prefix);
-    publish(ctx, EVENT_FLUSH, &line);
+    publish(ctx, EVENT_FLUSH, prefix, &line);
 }
 
 /* Watchers */
@@ -267,6 +278,7 @@ static void add_watcher(struct session *session, const struct request *request, 
                                         (struct job){.step = step_watcher, .end = end_watcher});
     if (!watcher)
         return;
+    watcher->session = session;
     watcher->kinds = kinds;
     list_append(&watchers, &watcher->link);
     watcher_count++;
@@ -286,6 +298,12 @@ static bool parse_streams(const struct request *request, unsigned *kinds) {
         *kinds |= streams[i].kinds;
     }
     return true;
+}
+
+void watch_refine_demand(struct request *request, struct demand *demand) {
+    unsigned kinds;
+    if (!parse_streams(request, &kinds) || !(kinds & EVENT_CONNECTION))
+        demand->access = ACCESS_REPORT;
 }
 
 void watch_command(struct session *session, struct request *request) {

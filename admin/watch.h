@@ -14,3 +14,4 @@ void watch_connection(struct cache_ctx *ctx, int client, const char *transport, 
 void watch_flushed_prefix(struct cache_ctx *ctx, struct str prefix);
 
 request_handler watch_command;
+void watch_refine_demand(struct request *request, struct demand *demand);

@@ -219,6 +219,14 @@ enum role rights_role(const struct rights *rights, struct str prefix) {
     return grant ? grant->role : ROLE_NONE;
 }
 
+bool rights_reach_into(const struct rights *rights, struct str prefix) {
+    for (size_t i = 0; rights && i < rights->count; i++) {
+        if (str_starts_with(rights->grants[i].prefix, prefix))
+            return true;
+    }
+    return rights_can_read(rights, prefix);
+}
+
 enum role rights_best_role(const struct rights *rights) {
     return rights ? rights->best_role : ROLE_ADMIN;
 }

@@ -36,6 +36,9 @@ uint64_t grants_class(struct str key);
  * for the role on the whole server. */
 enum role rights_role(const struct rights *rights, struct str prefix);
 
+/* Whether the user may read any key that begins with `prefix`. */
+bool rights_reach_into(const struct rights *rights, struct str prefix);
+
 /* The highest role on any key. */
 enum role rights_best_role(const struct rights *rights);
 

@@ -16,6 +16,7 @@ enum wait_reason {
     WAIT_BUFFER, /* for a share of --buffer-memory */
     WAIT_MEMORY, /* for other clients to finish with the cache's memory */
     WAIT_EVENTS, /* a watcher, for something to report */
+    WAIT_LOGIN,  /* for another thread to check a password */
 };
 
 struct wait {

@@ -66,7 +66,7 @@ static void connect_loopback(int fd, size_t port) {
         err(1, "cannot connect to 127.0.0.1:%zu", port);
 }
 
-struct link link_open(const struct endpoint *server) {
+static struct link connect_to(const struct endpoint *server) {
     bool local = server->transport == TRANSPORT_UNIX;
     bool datagrams = server->transport == TRANSPORT_UDP;
     struct link link = {.transport = server->transport};
@@ -90,6 +90,26 @@ struct link link_open(const struct endpoint *server) {
         (void)signal(SIGPIPE, SIG_IGN); /* OpenSSL sends without MSG_NOSIGNAL */
         link.tls = tls_connect(link.fd);
     }
+    return link;
+}
+
+static void log_in(struct link *link, const char *login) {
+    struct str password = str_of(login);
+    struct str user = str_cut(&password, ':');
+    struct buf request = {0};
+    buf_printf(&request, "set login 0 0 %zu\r\n%.*s %s\r\n", user.len + 1 + password.len,
+               (int)user.len, user.at, password.at);
+    link_send(link, &request);
+    buf_free(&request);
+    struct str reply = link_line(link);
+    if (!str_eq(reply, STR("STORED")))
+        wrong_reply(reply);
+}
+
+struct link link_open(const struct endpoint *server) {
+    struct link link = connect_to(server);
+    if (server->login)
+        log_in(&link, server->login);
     return link;
 }
 

@@ -14,6 +14,7 @@ struct endpoint {
     enum transport transport;
     size_t port;
     const char *path;  /* for TRANSPORT_UNIX */
+    const char *login; /* user:password for a server under -Y, or NULL */
     bool many_sources; /* for short connections, which would use up the ports of one address */
 };
 

@@ -37,6 +37,7 @@ static const struct bench_option options[] = {
     {"port", "the server's port", .count = &plan.server.port},
     {"unix", "the server's Unix socket, in place of a port", .text = &plan.server.path},
     {"transport", "tcp, udp or tls", .text = &transport},
+    {"login", "user:password, for a server under -Y", .text = &plan.server.login},
     {"pid", "the server's process, to report keys per second of its CPU", .count = &server_pid},
     {"protocol", "text, meta, binary or redis", .text = &protocol},
     {"op", "get, set; in text also miss, incr, touch, append, delete, cas", .text = &operation},

@@ -6,6 +6,10 @@ struct cache_ctx *cache_context(unsigned thread) {
     return &contexts.all[thread];
 }
 
+uint64_t cache_now_ms(const struct cache_ctx *ctx) {
+    return ctx->now_ms;
+}
+
 struct stats *cache_stats(struct cache_ctx *ctx) {
     return &ctx->stats;
 }

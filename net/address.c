@@ -64,8 +64,15 @@ const char *address_host(const union address *address, char text[INET6_ADDRSTRLE
     return inet_ntop(address->any.sa_family, bytes, text, INET6_ADDRSTRLEN);
 }
 
-void address_describe(const union address *address, const char *transport, struct buf *out) {
+void address_show(const union address *address, struct buf *out) {
     char text[INET6_ADDRSTRLEN];
-    buf_printf(out, address->any.sa_family == AF_INET6 ? "%s6:[%s]:%u" : "%s:%s:%u", transport,
-               address_host(address, text), address_port(address));
+    buf_printf(out, address->any.sa_family == AF_INET6 ? "[%s]" : "%s",
+               address_host(address, text));
+    if (address->any.sa_family != AF_UNIX)
+        buf_printf(out, ":%u", address_port(address));
+}
+
+void address_describe(const union address *address, const char *transport, struct buf *out) {
+    buf_printf(out, address->any.sa_family == AF_INET6 ? "%s6:" : "%s:", transport);
+    address_show(address, out);
 }

@@ -24,5 +24,8 @@ struct addrinfo *address_resolve(struct str text, int port, int socket_type, str
 unsigned address_port(const union address *address);
 const char *address_host(const union address *address, char text[INET6_ADDRSTRLEN]);
 
+/* Appends, for example, 127.0.0.1:50000, [::1]:50000 or unix. */
+void address_show(const union address *address, struct buf *out);
+
 /* Appends, for example, tcp:127.0.0.1:11211 or tcp6:[::1]:11211, and a NUL that is not counted. */
 void address_describe(const union address *address, const char *transport, struct buf *out);

@@ -121,6 +121,7 @@ static void serve(struct udp *udp, unsigned index) {
         datagram_take_frame(&datagram, &exchange->frame)) {
         struct session session;
         session_init(&session, worker->ctx, &worker->reply, udp->fd, NULL, udp->listener->protocol);
+        session.peer = &exchange->peer;
         datagram_answer(&session, exchange->frame, datagram, &udp->replies);
     }
     exchange->reply_size = udp->replies.len - exchange->reply_start;

@@ -42,7 +42,7 @@ options-doc: tools/options-doc$(EXEEXT)
 systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 dist_systemdunit_DATA = service/memcached.socket
-dist_pkgdata_DATA = service/memcached.conf.default
+dist_pkgdata_DATA = service/memcached.conf.default monitoring/alerts.yml monitoring/dashboard.json
 manual = $(srcdir)/doc/*.md $(srcdir)/doc/*.svg
 installed_config = $(DESTDIR)$(sysconfdir)/memcached.conf
 installed_unit = $(DESTDIR)$(systemdunitdir)/memcached.service

@@ -23,8 +23,8 @@ static const struct participant {
     /* Runs in each reload, once the global settings have their new values. */
     void (*apply)(void);
 } participants[] = {
-    {endpoint_check_all, NULL}, {http_check, NULL},  {process_check, NULL},
-    {tls_check, tls_apply},     {NULL, auth_reload}, {cache_check_reserves, NULL},
+    {endpoint_check_all, NULL}, {http_check, NULL},       {process_check, NULL},
+    {tls_check, tls_apply},     {auth_check, auth_apply}, {cache_check_reserves, NULL},
 };
 
 static int argument_count;

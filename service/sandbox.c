@@ -34,7 +34,7 @@ static const char always_allowed[] =
     "getpid gettid getuid geteuid getgid getegid uname sysinfo getcwd "
     /* Looking at files, for a reload */
     "stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink "
-    "readlinkat getdents64";
+    "readlinkat getdents64 inotify_add_watch inotify_rm_watch";
 
 static const char removing_files[] = "unlink unlinkat";
 static const char writing_files[] = "open openat rename renameat renameat2 fchmod syncfs";

@@ -1,17 +1,20 @@
 """Login by -Y and -S: the gate, the password file, and Cyrus SASL."""
+import contextlib
 import hmac
 import signal
 import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Client, Op, packet, run, store_request, wait_until
+from harness import PATIENCE, Client, Op, packet, run, store_request, wait_until
 from test_command_line import refusal
 
 UNAUTHENTICATED = b"CLIENT_ERROR unauthenticated"
 FAILURE = b"CLIENT_ERROR authentication failure"
 REFUSED, CONTINUE = 0x20, 0x21
+PLAIN_ADA = packet(Op.SASL_AUTH, "PLAIN", value="\0ada\0secret")
 
 
 @pytest.fixture
@@ -36,6 +39,34 @@ def sasl_folder(tmp_path):
 @pytest.fixture
 def by_cyrus(start, sasl_folder):
     return start("-S", env={"SASL_CONF_PATH": sasl_folder})
+
+
+class Saslauthd:
+    """A stand-in for Cyrus's password daemon, which answers only when it is told to."""
+
+    def __init__(self, folder, sockets):
+        (folder / "memcached.conf").write_text(
+            f"mech_list: plain\npwcheck_method: saslauthd\nsaslauthd_path: {folder}/mux\n")
+        self.env, self.sockets = {"SASL_CONF_PATH": folder}, sockets
+        self.listener = sockets.enter_context(
+            socket.create_server(str(folder / "mux"), family=socket.AF_UNIX))
+        self.listener.settimeout(PATIENCE)
+
+    def accept(self):
+        """The connection of the next check, once its question has come."""
+        check = self.sockets.enter_context(self.listener.accept()[0])
+        assert b"secret" in check.recv(1000)
+        return check
+
+    @staticmethod
+    def answer(check, verdict=b"OK"):
+        check.sendall(struct.pack(">H", len(verdict)) + verdict)
+
+
+@pytest.fixture
+def saslauthd(public_folder):
+    with contextlib.ExitStack() as sockets:
+        yield Saslauthd(public_folder, sockets)
 
 
 @pytest.fixture(params=["by_file", "by_cyrus"])
@@ -134,12 +165,54 @@ def test_a_mechanism_with_a_challenge(by_cyrus):
     assert [client.call(Op.NOOP).status, unfinished.call(Op.NOOP).status] == [0, REFUSED]
 
 
+def test_slow_checks_run_at_once_and_stall_no_worker(start, saslauthd):
+    daemon = start("-S", "-t", 1, env=saslauthd.env)
+    clients, checks = [daemon.connect() for _ in range(9)], []
+    for client in clients:
+        client.send(PLAIN_ADA + packet(Op.GET, "k"))
+        checks.append(saslauthd.accept())
+    assert daemon.connect().call(Op.VERSION).status == 0
+    clients.pop().close()
+    saslauthd.answer(checks.pop())
+    for number in reversed(range(8)):
+        saslauthd.answer(checks[number], b"NO" if number % 2 else b"OK")
+        assert [clients[number].reply().status for _ in range(2)] == (
+            [REFUSED, REFUSED] if number % 2 else [0, 1])
+
+
+def test_checks_beyond_the_threads_wait_their_turn(start, saslauthd):
+    daemon = start("-S", env=saslauthd.env)
+    clients = [daemon.connect() for _ in range(70)]
+    for client in clients:
+        client.send(PLAIN_ADA)
+    for check in [saslauthd.accept() for _ in range(64)]:
+        saslauthd.answer(check)
+    for _ in range(6):
+        saslauthd.answer(saslauthd.accept())
+    assert {client.reply().status for client in clients} == {0}
+
+
+def test_a_check_that_never_ends_does_not_hold_up_a_stop(start, saslauthd):
+    daemon = start("-S", env=saslauthd.env)
+    daemon.connect().send(PLAIN_ADA)
+    saslauthd.accept()
+    daemon.stop()
+
+
+@pytest.mark.parametrize("name", ["sasldb", "missing", "passwords"])
+def test_cyrus_checks_whom_the_sasl_password_file_does_not_list(start, sasl_folder, name):
+    (sasl_folder / "passwords").write_text("bob:other\n")
+    client = start("-S", env={"SASL_CONF_PATH": sasl_folder,
+                              "MEMCACHED_SASL_PWDB": sasl_folder / name}).connect()
+    assert [plain(client, password="wrong"), plain(client)] == [REFUSED, 0]
+
+
 def test_sasl_conf_path_may_name_the_file(start, sasl_folder):
     assert plain(start("-S", env={"SASL_CONF_PATH": sasl_folder / "memcached.conf"}).connect()) == 0
 
 
 def test_sasl_from_a_password_file(start, passwords):
-    passwords.write_text(f"ada@{socket.gethostname()}:secret\nbob:other\neve@elsewhere:third\n")
+    passwords.write_text(f"ada@{socket.gethostname()}:secret\nbob:other:::::::\neve@elsewhere:third")
     client = start("-S", env={"MEMCACHED_SASL_PWDB": passwords}).connect()
     assert [plain(client), plain(client, "bob", "other"), plain(client, "eve", "third")] == [
         0, 0, REFUSED]
@@ -178,3 +251,54 @@ def test_sighup_takes_a_whole_new_file_or_nothing(by_file, passwords):
     assert reload("eve:new\nbroken\n", "line 2") == [b"STORED", FAILURE]
     assert reload("eve:new\n", "read again") == [FAILURE, b"STORED"]
     assert client.ask("mn") == b"MN"
+
+
+def rewrite(path, text):
+    path.write_text(text)
+
+
+def rename_into_place(path, text):
+    path.with_name("new").write_text(text)
+    path.with_name("new").rename(path)
+
+
+def switch_a_link(path, text):
+    """As Kubernetes updates a secret."""
+    path.with_name("target").write_text(text)
+    path.with_name("link").symlink_to("target")
+    path.with_name("link").rename(path)
+
+
+def let_it_look(daemon, message):
+    wait_until(lambda: daemon.advance(0.5) or message in daemon.stderr, message)
+
+
+@pytest.mark.parametrize("change, sasl", [
+    (rewrite, False), (rename_into_place, False), (switch_a_link, False), (rewrite, True)])
+def test_a_changed_file_takes_effect_by_itself(start, passwords, change, sasl):
+    flags = ["-S"] if sasl else ["-Y", passwords]
+    daemon = start(*flags, clock=True, env={"MEMCACHED_SASL_PWDB": passwords})
+    change(passwords, "ada:SECRET\nbob:other\n")  # The size stays, and maybe the time.
+    let_it_look(daemon, "read again")
+    client = daemon.connect()
+    assert [plain(client), plain(client, password="SECRET")] == [REFUSED, 0]
+
+
+def test_a_broken_missing_or_unfinished_file_changes_nothing(start, passwords):
+    def check_old_passwords_stand(cause):
+        let_it_look(daemon, f"{cause}; the old passwords stand")
+        assert [text_login(daemon, token) for token in ("ada secret", "eve n")] == [
+            b"STORED", FAILURE]
+
+    daemon = start("-Y", passwords, clock=True)
+    with passwords.open("w") as unfinished:
+        print("eve:n", end="", file=unfinished, flush=True)
+        check_old_passwords_stand("still being written")
+        print("ew\nbob", end="", file=unfinished)
+    check_old_passwords_stand("line 2: expected user:password")
+    passwords.unlink()
+    check_old_passwords_stand("No such file or directory")
+    passwords.write_text("eve:new")
+    let_it_look(daemon, "read again")
+    assert text_login(daemon, "eve new") == b"STORED"
+    assert daemon.stderr.count("line 2") == 1

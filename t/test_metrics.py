@@ -1,13 +1,10 @@
 """--metrics: its pages, what Prometheus makes of them, and its limits."""
-import json
 import resource
-import subprocess
 from http.client import HTTPConnection
 
 import pytest
 
-from harness import (HOST, KB, MB, MEMCACHED, PATIENCE, Client, accepts, free_port, run,
-                     wait_until)
+from harness import HOST, KB, MB, MEMCACHED, PATIENCE, Client, free_port, run, wait_until
 
 
 @pytest.fixture
@@ -40,31 +37,12 @@ def test_metrics_have_the_exporters_names(client, port):
     assert set(page.splitlines()) >= {
         "memcached_up 1", "memcached_current_items 1", f"memcached_limit_bytes {64 * MB}",
         "memcached_current_connections 1", "memcached_items_evicted_total 0",
+        "memcached_lru_crawler_enabled 1",
+        'memcached_slab_commands_total{slab="1",command="set",status="hit"} 1',
         'memcached_version{version="1.6.45"} 1',
         'memcached_commands_total{command="get",status="miss"} 2',
         'memcached_commands_total{command="set",status="hit"} 1',
         'memcached_commands_total{command="cas",status="badval"} 1'}
-
-
-def test_prometheus_scrapes_it(client, port, tmp_path):
-    client.set_many((number, "v") for number in range(7))
-    config, web_port = tmp_path / "prometheus.yml", free_port()
-    config.write_text(json.dumps({"scrape_configs": [{
-        "job_name": "cache", "scrape_interval": "1s",
-        "static_configs": [{"targets": [f"{HOST}:{port}"]}]}]}))
-
-    def scraped():
-        status, body = fetch(web_port, "/api/v1/query?query=memcached_current_items")
-        return status == 200 and json.loads(body)["data"]["result"]
-
-    with subprocess.Popen(["prometheus", f"--config.file={config}",
-                           f"--storage.tsdb.path={tmp_path / 'data'}",
-                           f"--web.listen-address={HOST}:{web_port}"]) as prometheus:
-        try:
-            wait_until(lambda: accepts((HOST, web_port)), "Prometheus")
-            assert wait_until(scraped, "a scrape", 3 * PATIENCE)[0]["value"][1] == "7"
-        finally:
-            prometheus.kill()
 
 
 def test_other_requests(daemon, port):

@@ -111,6 +111,21 @@ def test_conns_lists_listeners_and_then_clients(daemon, client):
         ("tcp:%s:%d" % uploader.sock.getsockname(), "conn_nread")]
 
 
+def test_detail_finds_prefixes_where_the_delimiter_marks_none(start):
+    client = start("-D", ":").connect()
+    client.get_many([":1:views.decorators.cache.cache_page..GET.5d41", ":1:user:7", ":1:user:8",
+                     ":2:front", "memc.sess.key.abc", "memc.sess.key.9f0", "img.42.png", "plain",
+                     "enwiki:page.7"])
+    client.send("stats detail dump\r\n")
+    assert dict(line.decode().split()[1:4:2] for line in client.lines()) == {
+        ":1:views.decorators.cache.": "1", ":1:user": "2", ":2": "1", "memc.sess.key.": "2",
+        "img.": "1", "enwiki": "1"}
+    client.get_many(f":{number}:k" for number in range(5000))
+    client.get("late:k")
+    client.send("stats detail dump\r\n")
+    assert client.lines()[-2].startswith(b"PREFIX late get 1")
+
+
 def test_detail_escapes_and_bounds_its_prefixes(start):
     daemon = start("-D", "/")
     daemon.connect().call(Op.GET, b"a\r\nb/c")
