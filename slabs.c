@@ -99,7 +99,7 @@ static uint32_t extend_arena(void) {
         !region_extend(&pool.page_table, (page + 1) * sizeof *pages))
         return NO_PAGE;
     /* A huge page is resident all at once, so it suits neither a small cache nor a full one. */
-    size_t room = (size_t)(pool.allowed - pool.resident) << slabs.page_shift;
+    size_t room = (size_t)(pool.allowed - MIN(pool.allowed, pool.resident)) << slabs.page_shift;
     if (offset >= 2 * HUGE_PAGE && offset % HUGE_PAGE == 0 && room >= 2 * HUGE_PAGE)
         region_prefer_huge(&pool.arena, offset, HUGE_PAGE);
     pages[page].cls = NO_CLASS;
@@ -116,6 +116,13 @@ static bool pool_is_dry(void) {
     return pool.empty_count == 0 && pool.resident >= pool.allowed;
 }
 
+/* Under the pool's lock. */
+static uint32_t take_from_system(void) {
+    uint32_t page = pool.released != NO_PAGE ? take_released() : extend_arena();
+    pool.resident += page != NO_PAGE;
+    return page;
+}
+
 static uint32_t pool_take(void) {
     uint32_t page = NO_PAGE;
     pthread_mutex_lock(&pool.lock);
@@ -123,8 +130,7 @@ static uint32_t pool_take(void) {
         page = remove_page(&pool.empty, pool.empty);
         pool.empty_count--;
     } else if (pool.resident < pool.allowed) {
-        page = pool.released != NO_PAGE ? take_released() : extend_arena();
-        pool.resident += page != NO_PAGE;
+        page = take_from_system();
     }
     pthread_mutex_unlock(&pool.lock);
     return page;
@@ -149,6 +155,16 @@ static void put_released(uint32_t page) {
             return;
     }
     region_release(&pool.arena, (size_t)first << slabs.page_shift, sharing * slabs.page_size);
+}
+
+bool slabs_overdraw(size_t most) {
+    pthread_mutex_lock(&pool.lock);
+    bool allowed = pool.resident < pool.allowed + (most >> slabs.page_shift);
+    uint32_t page = allowed ? take_from_system() : NO_PAGE;
+    pthread_mutex_unlock(&pool.lock);
+    if (page != NO_PAGE)
+        pool_put(page);
+    return page != NO_PAGE;
 }
 
 bool slabs_release_page(void) {

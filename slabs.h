@@ -101,6 +101,9 @@ size_t slabs_aside_bytes(void);
 bool slabs_over_budget(void);
 /* The bytes of the pages that no class has yet, within the budget. */
 size_t slabs_room(void);
+/* Adds a page to the pool, unless that would exceed the budget by more than `most` bytes. For work
+ * that needs some memory in order to free more. */
+bool slabs_overdraw(size_t most);
 /* Gives one page of the pool back to the system; false if the pool is empty. */
 bool slabs_release_page(void);
 

@@ -18,6 +18,8 @@
 #define BUCKETS_PER_STEP 128
 #define PREFETCH_AHEAD 2
 
+#define OVERDRAFT_MAX (2 * CODEC_VALUE_MAX)
+
 /* After a step, stores of this fraction of the memory take it for granted that memory is short. */
 #define PRESSURE_SHARE 256
 
@@ -41,13 +43,27 @@ bool shrink_begin(struct entry *entry) {
     return true;
 }
 
-/* Nothing is evicted for it. The chunks that plain items left behind are gathered into pages. */
-static void *take_chunk_or_move_page(void *context, unsigned cls) {
+static bool borrow_page(struct cache_ctx *ctx) {
+    bool borrowed = slabs_overdraw(OVERDRAFT_MAX);
+    ctx->compress.borrowed_pages += borrowed;
+    return borrowed;
+}
+
+/* What cannot be given back now is left to upkeep, which keeps the pages within their budget. */
+static void repay_pages(struct compress_state *state) {
+    while (state->borrowed_pages > 0 && slabs_over_budget() && slabs_release_page())
+        state->borrowed_pages--;
+    state->borrowed_pages = 0;
+}
+
+/* Nothing is evicted for it. It takes a page that plain items have left behind, or borrows one
+ * against the memory that this item is about to free. */
+static void *find_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
-    if (!chunk && (rebalance_page(ctx, false) || rebalance_page(ctx, true)))
-        chunk = slabs_alloc(&ctx->chunks, cls);
-    return chunk;
+    if (chunk || !(rebalance_page(ctx, false) || rebalance_page(ctx, true) || borrow_page(ctx)))
+        return chunk;
+    return slabs_alloc(&ctx->chunks, cls);
 }
 
 /* Returns whether the item shrank. One that does not compress costs the hand what it would have
@@ -60,8 +76,9 @@ static bool finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)
 
     struct packed_value value =
         compress_value(ctx, state->shrinking_kind, plain, &state->compressed);
-    bool shrunk = value.packing && repack(ctx, &was, value, take_chunk_or_move_page) == REPACK_DONE;
+    bool shrunk = value.packing && repack(ctx, &was, value, find_chunk) == REPACK_DONE;
     compress_release(ctx, value);
+    repay_pages(state);
     if (shrunk)
         state->credit += PLAIN_SHARE * (int64_t)(plain.len - value.bytes.len);
     else if (!value.packing && !otherwise)

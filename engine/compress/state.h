@@ -64,6 +64,7 @@ struct compress_state {
     struct buf plain, compressed;
     size_t hand; /* counts the table's slots */
     int64_t credit;
+    unsigned borrowed_pages;
 
     /* Only this thread writes these, and the learner reads them. */
     _Atomic uint64_t holds[DICTIONARIES_MAX], releases[DICTIONARIES_MAX];
