@@ -13,8 +13,8 @@
 #include "net/accept.h"
 #include "net/http.h"
 #include "net/tls.h"
-#include "service/chore.h"
 #include "service/footprint.h"
+#include "service/long_task.h"
 #include "service/process.h"
 #include "service/reload.h"
 #include "service/sandbox.h"
@@ -96,13 +96,13 @@ static bool save_file(void) {
 
 /* Both can take minutes, and /healthz must answer meanwhile. */
 static bool load_cache(void) {
-    loaded = settings.memory_file && chore_run(base, load_file);
+    loaded = settings.memory_file && long_task_run(base, load_file);
     return loaded || !settings.memory_file;
 }
 
 static void save_cache(void) {
     if (loaded)
-        saved = chore_run(base, save_file);
+        saved = long_task_run(base, save_file);
 }
 
 static bool start_metrics(void) {

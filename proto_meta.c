@@ -129,7 +129,8 @@ static const char *prepare_set(struct request *request) {
     store->exptime = store->create ? flags.create_ttl : flags.ttl;
     store->cas = flags.cas;
     store->new_cas = flags.new_cas;
-    store->compare = meta_has(&flags, 'C') && *mode != 'E';
+    bool extends_any_version = store_extends(store) && flags.cas == 0;
+    store->compare = meta_has(&flags, 'C') && *mode != 'E' && !extends_any_version;
     store->accept_older = meta_has(&flags, 'I');
     store->binary_key = meta_has(&flags, 'b');
     request->hides_success = meta_has(&flags, 'q');
@@ -154,7 +155,8 @@ static void meta_delete(struct session *session, struct request *request) {
         .new_cas = flags.new_cas,
         .exptime = flags.ttl,
         .flags = flags.client_flags,
-        .compare = meta_has(&flags, 'C'),
+        /* Under -C every CAS reads 0, so a client that hands that back has seen this item. */
+        .compare = meta_has(&flags, 'C') && (settings.cas_enabled || flags.cas != 0),
         .invalidate = meta_has(&flags, 'I'),
         .touch = meta_has(&flags, 'T'),
         .empty = meta_has(&flags, 'x'),

@@ -110,8 +110,9 @@ HOT_PATH static void text_touch(struct session *session, struct request *request
 
 static void text_delete(struct session *session, struct request *request) {
     struct delete_req delete = {.key = &request->key};
-    /* Old clients send a delay of 0. Any other was never carried out as they meant it. */
-    if (request->arg_count == 1 || str_eq(request->args[1], STR("0")))
+    /* Old clients send a delay, which is ignored. Any other word may be the rest of a key with a
+     * space in it, and then the wrong item would go. */
+    if (request->arg_count == 1 || str_to_i64(request->args[1], &(int64_t){0}))
         answer_status(session, request, cache_delete(session->ctx, &delete), "DELETED");
     else
         answer(session, request, BAD_FORMAT ".  Usage: delete <key> [noreply]");

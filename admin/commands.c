@@ -58,6 +58,20 @@ static void stats_detail(struct session *session, const struct request *request)
         answer(session, request, "CLIENT_ERROR usage: stats detail on|off|dump");
 }
 
+/* The original takes the start of a report's name, so scripts may say `stats item`. */
+static struct str unabbreviated(struct str subject) {
+    static const char *const names[] = {"settings", "items", "slabs", "sizes", "conns", "reset"};
+    struct str found = subject;
+    unsigned matches = 0;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (str_starts_with(str_of(names[i]), subject)) {
+            found = str_of(names[i]);
+            matches++;
+        }
+    }
+    return matches == 1 ? found : subject;
+}
+
 /* The arguments as one text, which is how the binary protocol sends them. */
 static struct str whole_subject(const struct request *request) {
     if (request->arg_count == 0)
@@ -67,11 +81,11 @@ static struct str whole_subject(const struct request *request) {
 }
 
 static void refine_stats(struct request *request, struct demand *demand) {
-    demand->access = report_access(whole_subject(request));
+    demand->access = report_access(unabbreviated(whole_subject(request)));
 }
 
 static void admin_stats(struct session *session, struct request *request) {
-    struct str subject = request->args[0];
+    struct str subject = unabbreviated(request->args[0]);
     const char *forbidden = report_forbidden(subject);
     if (forbidden)
         buf_printf(&session->reply->bytes, "CLIENT_ERROR stats %s not allowed\r\n", forbidden);

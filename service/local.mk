@@ -1,7 +1,7 @@
 # The daemon as a system service, and what is installed and distributed.
 memcached_SOURCES += \
 	service/footprint.c service/footprint.h service/process.c service/process.h service/systemd.h \
-	service/chore.c service/chore.h service/memory_limit.c service/memory_limit.h \
+	service/long_task.c service/long_task.h service/memory_limit.c service/memory_limit.h \
 	service/reload.c service/reload.h service/sandbox.h
 if HAVE_SECCOMP
 memcached_SOURCES += service/sandbox.c
