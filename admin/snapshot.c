@@ -25,7 +25,8 @@ static void compute_process(struct snapshot *snapshot) {
     snapshot->texts[COMPUTED_libevent] = daemon_services.event_library_version;
     values[COMPUTED_up] = 1;
     values[COMPUTED_pid] = (uint64_t)getpid();
-    values[COMPUTED_uptime] = (clock_ms() - CLOCK_START_MS) / 1000;
+    /* Tools divide by this, and by a group's chunks below, since memcached never shows 0. */
+    values[COMPUTED_uptime] = MAX((clock_ms() - CLOCK_START_MS) / 1000, 1);
     values[COMPUTED_time] = (uint64_t)(clock_wall_us() / US_PER_SECOND);
     values[COMPUTED_pointer_size] = sizeof(void *) * CHAR_BIT;
     values[COMPUTED_rusage_user] = microseconds(usage.ru_utime);
@@ -80,14 +81,16 @@ static void compute_memory(struct snapshot *snapshot) {
     for (unsigned group = 1; group < STAT_GROUPS; group++) {
         uint64_t *own = snapshot->computed[group];
         uint64_t pages = usage.groups[group].pages;
-        uint64_t chunks = usage.groups[group].chunks;
+        uint64_t used = usage.groups[group].chunks -
+                        MIN(usage.groups[group].free_chunks, usage.groups[group].chunks);
+        uint64_t chunks = MAX(usage.groups[group].chunks, 1);
         own[COMPUTED_chunk_size] = usage.groups[group].chunk_size;
         own[COMPUTED_chunks_per_page] = chunks / MAX(pages, 1);
         own[COMPUTED_evicted_time] = usage.groups[group].evicted_idle;
         own[COMPUTED_total_pages] = pages;
         own[COMPUTED_total_chunks] = chunks;
-        own[COMPUTED_free_chunks] = MIN(usage.groups[group].free_chunks, chunks);
-        own[COMPUTED_used_chunks] = chunks - own[COMPUTED_free_chunks];
+        own[COMPUTED_free_chunks] = chunks - used;
+        own[COMPUTED_used_chunks] = used;
         values[COMPUTED_active_slabs] +=
             pages || snapshot->totals.groups[group][GROUP_COUNTER_curr_items];
     }

@@ -15,6 +15,7 @@ import features
 import footprint
 import hits
 import latency
+import shared
 import speed
 from figures import Failure
 from lab import OURS, PREVIOUS, STOCK, Lab, Workload
@@ -97,7 +98,7 @@ def main() -> int:
     options = parser.parse_intermixed_args()
     groups = {"speed": speed.WORKLOADS, "latency": latency.WORKLOADS,
               "hits": hits.workloads(options.trace), "footprint": footprint.WORKLOADS,
-              "features": features.WORKLOADS}
+              "features": features.WORKLOADS, "shared": shared.WORKLOADS}
     if options.list:
         print("\n".join(f"{group}: {' '.join(names)}" for group, names in groups.items()))
         return 0

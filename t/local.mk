@@ -28,7 +28,7 @@ t_unit_test_base_LDADD = libbase.a $(CMOCKA_LIBS)
 t_unit_test_sandbox_SOURCES = t/unit/test_sandbox.c t/unit/unit.h service/sandbox.c
 t_unit_test_sandbox_LDADD = libbase.a $(SECCOMP_LIBS) $(CMOCKA_LIBS)
 
-t_unit_test_grants_SOURCES = t/unit/test_grants.c t/unit/unit.h
+t_unit_test_grants_SOURCES = t/unit/test_grants.c t/unit/unit.h admin/gate.c
 t_unit_test_grants_LDADD = libbase.a $(CMOCKA_LIBS)
 
 t_unit_test_operations_SOURCES = t/unit/test_operations.c $(fixture_sources)

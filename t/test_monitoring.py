@@ -108,7 +108,7 @@ def query(daemon, port, tmp_path):
 def test_every_query_of_the_dashboard_has_an_answer(client, query):
     def scraped_with_traffic():
         client.set_many((number, "v") for number in range(7))
-        client.get_many([1, 2, 3, "absent"])
+        client.get_many([1, 2, 3, "absent"] * 500)
         return sum(query("count_over_time(memcached_up[1m])")) >= 3
 
     wait_until(scraped_with_traffic, "three scrapes", 3 * PATIENCE)

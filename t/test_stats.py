@@ -111,6 +111,15 @@ def test_conns_lists_listeners_and_then_clients(daemon, client):
         ("tcp:%s:%d" % uploader.sock.getsockname(), "conn_nread")]
 
 
+def test_what_tools_divide_by_is_never_zero(start):
+    client = start(clock=True).connect()
+    client.set("k", os.urandom(100_000))
+    client.ask("delete k")
+    slabs = client.stats("slabs")
+    divisors = [slabs[name] for name in slabs if name.endswith(("total_chunks", "per_page"))]
+    assert divisors and all(divisors) and client.stats()["uptime"] == 1
+
+
 def test_detail_finds_prefixes_where_the_delimiter_marks_none(start):
     client = start("-D", ":").connect()
     client.get_many([":1:views.decorators.cache.cache_page..GET.5d41", ":1:user:7", ":1:user:8",

@@ -36,6 +36,7 @@ static const char *const command_lines[] = {
     "-m 2 -C -F -X -W",
     "-m 4 -A -D : -o track_sizes",
     ("-m 2 -Y " FUZZ_FILE),
+    ("-m 2 -Y " FUZZ_FILE " --grant ada=write:k --grant ada=read:r --slow-time 0"),
 };
 
 struct client {
@@ -84,7 +85,17 @@ static void start_daemon(uint8_t choice) {
     CHECK(auth_start() && cache_open(1) && admin_start());
 }
 
+static bool check_granted(void *context, const struct cache_item *item) {
+    (void)context;
+    CHECK(str_starts_with(item->key, STR("k")));
+    return false;
+}
+
 static void stop_daemon(void) {
+    struct cache_cursor cursor = {0};
+    cache_begin(cache_context(0), NULL);
+    while (settings.grants && cache_walk(cache_context(0), &cursor, check_granted, NULL))
+        continue;
     const char *fault = cache_verify();
     if (fault)
         check_failed(fault, __FILE__, __LINE__);

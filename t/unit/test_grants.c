@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/grants.h"
+#include "admin/gate.h"
 #include "t/unit/unit.h"
 
 static void install(const char *list) {
@@ -34,9 +34,16 @@ TEST(a_user_has_the_highest_role_of_the_grants_that_match) {
     assert_int_equal(rights_best_role(grants_of(STR("eve"))), ROLE_NONE);
 }
 
+TEST(a_command_that_states_no_access_is_denied_even_to_an_admin) {
+    install("ada=admin");
+    const struct rights *admin = grants_of(STR("ada"));
+    assert_true(gate_allows(admin, &(struct demand){.access = ACCESS_ADMIN}));
+    assert_false(gate_allows(admin, &(struct demand){0}));
+}
+
 TEST(a_bad_list_changes_nothing) {
-    static const char *const lists[] = {"",         "ada",       "=read",       "ada=",
-                                        "ada=root", "ada=read:", "ada=read:a*", "a=read\nb"};
+    static const char *const lists[] = {
+        "", "ada", "=read", "ada=", "ada=root", "ada=read:", "ada=read:a*", "a=read\nb"};
     install("ada=read");
     unsigned generation = grants_generation();
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
@@ -104,6 +111,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_grants_everyone_may_do_everything),
         cmocka_unit_test(a_user_has_the_highest_role_of_the_grants_that_match),
+        cmocka_unit_test(a_command_that_states_no_access_is_denied_even_to_an_admin),
         cmocka_unit_test(a_bad_list_changes_nothing),
         cmocka_unit_test(roles_and_classes_agree_with_a_plain_search),
     };
