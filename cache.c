@@ -113,7 +113,7 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
     if (!entry->item)
         return req->create ? create_empty(entry, req, hit) : CACHE_NOT_FOUND;
     struct cache_client *client = entry->ctx->client;
-    if (req->with_value && !value_is_affordable(client, entry->item)) {
+    if (req->with_value && !value_is_affordable(entry->ctx, entry->item)) {
         client->wait.bytes = item_plain_length(entry->item);
         entry->shortage = SHORT_OF_BUFFER;
         return CACHE_WAIT;

@@ -132,7 +132,9 @@ char *cache_value_copy(const struct cache_value *value, char *out);
 
 /* A pin must end before its thread next waits, unless this allows it to stay. Pins that stay may
  * hold only a share of the cache's memory. */
-bool cache_keep_pin(const struct cache_value *value);
+bool cache_keep_pin(const struct cache_ctx *ctx, const struct cache_value *value);
+/* Whether stores are waiting, or evicting, for lack of the memory that such pins hold. */
+bool cache_needs_pinned_memory(uint64_t now_ms);
 /* Does nothing to a value that is not pinned. */
 void cache_unpin(struct cache_ctx *ctx, const struct cache_value *value);
 

@@ -54,7 +54,8 @@ static int64_t timeout_for(const struct conn *conn) {
         return stall_check_interval(conn);
     case WAIT_BUFFER:
         return STALL_CHECK_MS;
-    case WAIT_MEMORY: /* Unequal, so that two stores which split the memory do not do so again. */
+    case WAIT_MEMORY:
+        /* Two stores may each get half of the memory, and both fail. Unequal delays part them. */
         return MEMORY_RETRY_MS + conn->stream.fd % 4;
     default:
         return NO_TIMEOUT;
@@ -110,7 +111,9 @@ static enum conn_state after_empty_read(struct conn *conn, ssize_t outcome, enum
         return out_of_memory(conn);
     if (outcome == 0 || outcome == STREAM_FAILED)
         return close_for(conn, outcome == 0 ? "normal" : "error");
-    conn->progress_ms = clock_ms(); /* TLS has read part of a record, or we had held it back */
+    /* Either TLS has read part of a record, or the connection has just ended a wait for us. In
+     * neither case has the client stalled. */
+    conn->progress_ms = clock_ms();
     return wait_for(conn, WAIT_INPUT, event_wanted(outcome), again);
 }
 
@@ -136,8 +139,8 @@ static enum conn_state state_read(struct conn *conn) {
     return in->fresh.len > 0 && in->fresh.len <= PARKED_BYTES_MAX ? CONN_PARKED : CONN_RUN;
 }
 
-/* The cache is used only if the budget could take the whole value too, in case its client stalls.
- */
+/* An upload in the cache moves to a buffer if its client stalls, and must not have to wait then. So
+ * it goes to the cache only if the budget has room for all of it. */
 static enum conn_state begin_upload(struct conn *conn) {
     struct session *session = &conn->session;
     struct missing_value value = session->missing;
@@ -175,7 +178,7 @@ static enum conn_state state_upload(struct conn *conn) {
         return out_of_memory(conn);
     ssize_t count =
         inbox_read_upload(&conn->in, &conn->stream, upload, conn->worker->input,
-                          budget_is_ample(INBOX_LENT_BYTES) ? SIZE_MAX : INBOX_HEAD_BYTES);
+                          budget_is_ample(INBOX_SHARED_BYTES) ? SIZE_MAX : INBOX_HEAD_BYTES);
     if (count <= 0)
         return after_empty_read(conn, count, CONN_UPLOAD);
     if (upload_missing(upload) == 0)
@@ -185,12 +188,13 @@ static enum conn_state state_upload(struct conn *conn) {
                                          : await_input(conn, CONN_UPLOAD);
 }
 
-/* Input is read here only to notice the end of it. A watcher takes no more commands. And closing
- * with input unread would reset the connection, so the client might lose the line that says why. */
+/* Reads and drops input until the client hangs up. That is all that a watcher's input is good for.
+ * A client that is being closed gets LINGER_MS of it: closing with input unread would reset the
+ * connection, and the client might lose the error line. */
 static enum conn_state state_discard(struct conn *conn) {
     inbox_keep(&conn->in, 0);
     ssize_t count =
-        stream_read(&conn->stream, &(struct iovec){conn->worker->input, INBOX_LENT_BYTES}, 1);
+        stream_read(&conn->stream, &(struct iovec){conn->worker->input, INBOX_SHARED_BYTES}, 1);
     bool ended = count == 0 || count == STREAM_FAILED;
     if (!conn->close_reason)
         return ended ? close_for(conn, count == 0 ? "normal" : "error") : CONN_RUN;
@@ -224,7 +228,6 @@ static enum conn_state after_sending(struct conn *conn) {
                    ? go_on(conn, CONN_RUN)
                    : suspend(conn, WAIT_BUFFER, CONN_RUN);
     case WAIT_MEMORY:
-        stall_note_memory_wait(conn->progress_ms);
         return suspend(conn, WAIT_MEMORY, CONN_RUN);
     case WAIT_EVENTS:
         inbox_keep(&conn->in, 0);
@@ -276,7 +279,10 @@ static enum conn_state state_run(struct conn *conn) {
         return out_of_memory(conn);
     if (unlikely(sent == STREAM_FAILED))
         return close_for(conn, "error");
-    return likely(reply_size(&conn->out) == 0) ? after_sending(conn) : await_output(conn, sent);
+    if (likely(reply_size(&conn->out) == 0))
+        return after_sending(conn);
+    conn->filled_ms = conn->progress_ms;
+    return await_output(conn, sent);
 }
 
 /* Writing what the socket did not take at first */
@@ -286,7 +292,7 @@ static enum conn_state state_write(struct conn *conn) {
     if (sent == STREAM_FAILED)
         return close_for(conn, "error");
     if (sent > 0)
-        conn->progress_ms = clock_ms();
+        stall_note_reading(conn, clock_ms());
     if (reply_size(&conn->out) > 0)
         return await_output(conn, sent);
     reply_free(&conn->out, conn->worker->ctx);
@@ -300,15 +306,22 @@ static enum conn_state state_write(struct conn *conn) {
  * end is still to come, both sides would wait for ever. So we take in the rest of the line. */
 static bool must_read_ahead(const struct conn *conn) {
     struct str kept = inbox_bytes(&conn->in);
-    return session_in_long_line(&conn->session) && !memchr(kept.at, '\n', kept.len);
+    return session_in_long_line(&conn->session) &&
+           (stream_unread(&conn->stream) > 0 || stream_has_buffered(&conn->stream)) &&
+           !memchr(kept.at, '\n', kept.len);
+}
+
+/* A line is granted half of the budget, once. */
+static bool line_is_too_long(const struct conn *conn) {
+    return claim_is_granted(&conn->claim) && inbox_growth(&conn->in) > budget_room(&conn->claim) &&
+           conn->in.kept.len >= (size_t)settings.buffer_memory / 2;
 }
 
 static enum conn_state state_read_ahead(struct conn *conn) {
-    size_t limit = (size_t)settings.buffer_memory;
     size_t growth = inbox_growth(&conn->in);
-    if (growth > 0 && inbox_bytes(&conn->in).len >= limit)
+    if (line_is_too_long(conn))
         return CONN_WRITE;
-    if (growth > 0 && !may_take(conn, growth, MAX(growth, limit / 4)))
+    if (growth > 0 && !may_take(conn, growth, MAX(growth, (size_t)settings.buffer_memory / 2)))
         return wait_for(conn, WAIT_BUFFER, EV_WRITE, CONN_WRITE);
     ssize_t count = inbox_append(&conn->in, &conn->stream);
     if (count == STREAM_FAILED)
@@ -365,11 +378,10 @@ static enum conn_state on_timeout(struct conn *conn) {
         return on_upload_pause(conn);
     if (conn->wait == WAIT_BUFFER && conn->state != CONN_WRITE)
         return stream_is_broken(&conn->stream) ? close_for(conn, "error") : CONN_WAITING;
-    if (conn->state == CONN_WRITE && conn->claim.state != CLAIM_QUEUED && must_read_ahead(conn) &&
-        inbox_bytes(&conn->in).len < (size_t)settings.buffer_memory &&
-        (stream_unread(&conn->stream) > 0 || stream_has_buffered(&conn->stream)))
+    bool holds_back_line = conn->state == CONN_WRITE && must_read_ahead(conn);
+    if (holds_back_line && conn->claim.state != CLAIM_QUEUED && !line_is_too_long(conn))
         return CONN_READ_AHEAD;
-    const char *reason = stall_check(conn);
+    const char *reason = stall_check(conn, holds_back_line && line_is_too_long(conn));
     return reason ? close_for(conn, reason) : CONN_WAITING;
 }
 

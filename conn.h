@@ -27,6 +27,8 @@ struct conn {
     unsigned steps;        /* in this turn */
     int unacknowledged;    /* bytes in the socket's send queue when we last looked */
     uint64_t progress_ms;  /* when the client last sent or took bytes, or stopped waiting for us */
+    uint64_t filled_ms;    /* when a reply last filled its socket */
+    bool is_known_to_read; /* it has been seen to take bytes well after that */
     const char *close_reason;
 
     struct stream stream;

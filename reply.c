@@ -8,6 +8,7 @@ struct pin {
     size_t offset; /* it stands before this one of the reply's `bytes` */
     size_t unsent;
     struct cache_value value;
+    bool stays; /* for reply_move() */
 };
 
 static struct pin *pin_at(const struct reply *reply, size_t index) {
@@ -26,7 +27,7 @@ static struct str bytes_before(const struct reply *reply, size_t offset, size_t 
 
 OUT_OF_LINE static void add_pin(struct reply *reply, struct cache_ctx *ctx,
                                 const struct cache_value *value, size_t length) {
-    struct pin pin = {reply->bytes.len, length, *value};
+    struct pin pin = {reply->bytes.len, length, *value, false};
     if (!buf_reserve(&reply->pins, sizeof pin)) {
         cache_unpin(ctx, value);
         reply->bytes.failed = true;
@@ -122,16 +123,16 @@ static void copy_pin(struct reply *reply, struct cache_ctx *ctx, const struct pi
 void reply_move(struct reply *reply, struct cache_ctx *ctx, struct reply *to) {
     /* The buffer is allocated once and exactly, because it counts against --buffer-memory. */
     size_t copied = reply->bytes.len - reply->bytes_sent;
-    size_t first_copied = reply->pins_sent;
-    while (first_copied < pin_count(reply) && cache_keep_pin(&pin_at(reply, first_copied)->value))
-        first_copied++;
-    for (size_t index = first_copied; index < pin_count(reply); index++)
-        copied += pin_at(reply, index)->unsent;
+    for (size_t index = reply->pins_sent; index < pin_count(reply); index++) {
+        struct pin *pin = pin_at(reply, index);
+        pin->stays = cache_keep_pin(ctx, &pin->value);
+        copied += pin->stays ? 0 : pin->unsent;
+    }
     if (copied > 0)
         buf_resize(&to->bytes, copied);
 
     for (const struct pin *pin; (pin = take_up_to_pin(reply, &to->bytes));) {
-        if (reply->pins_sent >= first_copied) {
+        if (!pin->stays) {
             copy_pin(reply, ctx, pin, &to->bytes);
         } else {
             add_pin(to, ctx, &pin->value, pin->unsent);

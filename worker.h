@@ -25,5 +25,5 @@ struct worker {
     struct wakeups wakeups;
     struct parking parking;
     struct reply reply;
-    char input[INBOX_LENT_BYTES];
+    char input[INBOX_SHARED_BYTES];
 };

@@ -9,8 +9,7 @@
 #include "base/list.h"
 
 /* An orphan is a flush whose client has gone; the upkeep thread finishes it. No flush starts while
- * this many wait, so at most one more for each connection can join
- * them. */
+ * this many wait, which bounds their memory: at most one more for each connection can join them. */
 #define ORPHANS_MAX 64
 
 struct prefix_flush {

@@ -8,6 +8,7 @@
 #include "engine/crawler.h"
 #include "engine/events.h"
 #include "engine/flush.h"
+#include "engine/loans.h"
 #include "engine/page_expiry.h"
 #include "engine/reserve.h"
 #include "engine/resize.h"
@@ -41,6 +42,7 @@ bool cache_open(unsigned threads) {
     }
     crawler_init();
     flush_init();
+    loans_init();
     policy_init();
     resize_init();
     for (unsigned i = 0; i < threads; i++)

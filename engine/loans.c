@@ -2,12 +2,22 @@
 
 #include "base/settings.h"
 
-static _Atomic size_t lent[LOAN_KINDS];
+/* A store that waits tries again within a few milliseconds, and so renews its recall. */
+#define RECALL_MS 500
 
-/* The pins' share holds at least one value of any size, so that its readers can share it. */
+static _Atomic size_t lent[LOAN_KINDS];
+static _Atomic uint64_t recalled_until_ms;
+/* Until then, stores are evicting live items for lack of what is pinned. */
+static _Atomic uint64_t missed_until_ms;
+
+void loans_init(void) {
+    recalled_until_ms = missed_until_ms = 0;
+}
+
+/* A pinned value costs nothing for as long as it would be in the cache anyway, so its share is
+ * large. It holds a value of any size, since -I is at most half of the limit. */
 static size_t share(enum loan_kind kind) {
-    size_t limit = (size_t)settings.maxbytes;
-    return kind == LOAN_UPLOAD ? limit / 16 : MAX(limit / 8, (size_t)settings.item_size_max);
+    return (size_t)settings.maxbytes / (kind == LOAN_UPLOAD ? 16 : 2);
 }
 
 bool loan_is_possible(enum loan_kind kind, size_t bytes) {
@@ -23,6 +33,28 @@ bool loan_take(enum loan_kind kind, size_t bytes) {
 
 void loan_return(enum loan_kind kind, size_t bytes) {
     lent[kind] -= bytes;
+}
+
+bool loans_leave_room(const struct cache_ctx *ctx, size_t bytes) {
+    size_t limit = (size_t)load_relaxed(&settings.maxbytes);
+    size_t pinned = load_relaxed(&lent[LOAN_PIN]);
+    if (unlikely(pinned > limit / 8) && slabs_room() < bytes)
+        store_relaxed(&missed_until_ms, ctx->now_ms + RECALL_MS);
+    /* A quarter is left for the table, and for what other clients have just stored. */
+    return likely(pinned == 0) || !settings.evictions ||
+           MIN(pinned, share(LOAN_PIN)) + bytes <= limit - limit / 4;
+}
+
+void loans_recall(const struct cache_ctx *ctx) {
+    store_relaxed(&recalled_until_ms, ctx->now_ms + RECALL_MS);
+}
+
+bool loans_are_recalled(const struct cache_ctx *ctx) {
+    return ctx->now_ms < load_relaxed(&recalled_until_ms);
+}
+
+bool cache_needs_pinned_memory(uint64_t now_ms) {
+    return now_ms < MAX(load_relaxed(&recalled_until_ms), load_relaxed(&missed_until_ms));
 }
 
 bool loans_are_out(void) {

@@ -64,14 +64,16 @@ void operation_close(struct entry *entry) {
 /* Each of the next functions gets what a try lacked. It is called with the stripe locked, and
  * returns with it unlocked. */
 
-/* A large value is copied in at once, unless it comes from the key's item: pinning that item while
- * room is made would keep it from being evicted. */
+/* The new item is filled here too if it is large. But an append leaves that to get_copy(), on the
+ * next try: it would have to pin the old value, and eviction could then not free that. */
 static bool get_chunks(struct entry *entry) {
     struct item_spec *spec = &entry->wanted;
     bool fills = entry->wanted_shape.extras & EXTRA_CHAIN && entry_source(entry, spec) == 0;
     stripe_unlock(entry->stripe);
     drop_prepared(entry);
-    struct item *item = evict_for_item(entry->ctx, entry->wanted_shape);
+    struct item *item = loans_leave_room(entry->ctx, entry->wanted_shape.value_length)
+                            ? evict_for_item(entry->ctx, entry->wanted_shape)
+                            : NULL;
     entry->prepared = (struct prepared){.item = item, .filled = fills};
     if (item && fills)
         item_fill(item, spec, entry->wanted_shape);
@@ -148,6 +150,8 @@ RARELY_RUN enum cache_status operation_suspend(struct entry *entry) {
         wait->since_ms = entry->ctx->now_ms;
         stat_add(&entry->ctx->stats, memory_waits, wait->reason == WAIT_MEMORY);
     }
+    if (wait->reason == WAIT_MEMORY)
+        loans_recall(entry->ctx);
     drop_prepared(entry);
     compress_release(entry->ctx, entry->packed);
     events_deliver(entry->ctx);

@@ -40,15 +40,18 @@ void value_read(struct cache_ctx *ctx, const struct item *item, struct cache_val
     *value = (struct cache_value){.segment = {ctx->value_buffer, bytes.len}};
 }
 
-bool value_is_affordable(const struct cache_client *client, const struct item *item) {
+bool value_is_affordable(const struct cache_ctx *ctx, const struct item *item) {
     const struct chain *chain = item_chain(item);
+    size_t room = ctx->client->room;
     if (unlikely(item_packing(item))) /* It is expanded into a buffer, so it cannot be pinned. */
-        return item_plain_length(item) <= MAX(client->room, slabs.item_chunk_max);
-    return likely(!chain) || chain->length <= client->room || chain->lent ||
-           loan_is_possible(LOAN_PIN, chain->length);
+        return item_plain_length(item) <= MAX(room, slabs.item_chunk_max);
+    if (likely(!chain) || chain->length <= room)
+        return true;
+    return !loans_are_recalled(ctx) && (chain->lent || loan_is_possible(LOAN_PIN, chain->length));
 }
 
-/* A pinned item's key never changes, but other fields of the header that holds its length do. */
+/* A pinned item's key never changes. But its length lies beside fields that do, which the thread
+ * sanitizer would report. */
 UNLOCKED_HINT static struct str pinned_key(const struct item *item) {
     return item_key(item);
 }
@@ -59,7 +62,9 @@ static struct stripe *lock_pinned(const struct item *item) {
     return stripe;
 }
 
-bool cache_keep_pin(const struct cache_value *value) {
+bool cache_keep_pin(const struct cache_ctx *ctx, const struct cache_value *value) {
+    if (loans_are_recalled(ctx))
+        return false;
     struct stripe *stripe = lock_pinned(value->pinned);
     struct chain *chain = item_chain(value->pinned);
     bool lent = chain->lent || loan_take(LOAN_PIN, chain->length);

@@ -8,4 +8,4 @@ void value_read(struct cache_ctx *ctx, const struct item *item, struct cache_val
 
 /* Whether the client can take the item's value now: it has room for a copy, or needs none because
  * the value can stay pinned. Under the stripe's lock. */
-bool value_is_affordable(const struct cache_client *client, const struct item *item);
+bool value_is_affordable(const struct cache_ctx *ctx, const struct item *item);

@@ -6,10 +6,12 @@
 #include "base/heap.h"
 #include "base/settings.h"
 
-/* In eighths of the budget. The eighth that the grants leave is for the connections' allowances. */
-#define UNASKED_SHARE 4 /* taken without a grant */
-#define OLDEST_SHARE 5  /* that, and the grants to the oldest */
-#define NEWEST_SHARE 2  /* the grants to the newest, of which one is kept for the next to arrive */
+/* How the budget is divided, in eighths. Connections take the first four without asking. Grants to
+ * the oldest go up to five in all, so they may use what is free of those four. Grants to the newest
+ * have two of their own. The last eighth covers the connections' allowances. */
+#define UNASKED_SHARE 4
+#define OLDEST_SHARE 5
+#define NEWEST_SHARE 2
 
 /* Less than this is part of what any connection costs, and is not counted. */
 #define UNCOUNTED_BYTES 512
@@ -31,7 +33,7 @@ static size_t share(unsigned eighths) {
 }
 
 static size_t charge_of(const struct claim *claim) {
-    return claim->state > CLAIM_QUEUED ? MAX(claim->held, claim->reserved) : claim->held;
+    return claim_is_granted(claim) ? MAX(claim->held, claim->reserved) : claim->held;
 }
 
 static void change_used(size_t before, size_t after) {
@@ -44,7 +46,7 @@ static void change_used(size_t before, size_t after) {
 static void change_claim(struct claim *claim, enum claim_state state, size_t held,
                          size_t reserved) {
     size_t before = charge_of(claim);
-    if (claim->state > CLAIM_QUEUED)
+    if (claim_is_granted(claim))
         granted[claim->state] -= before;
     if (claim->state == CLAIM_QUEUED && state != CLAIM_QUEUED) {
         list_remove(&queue, &claim->link);
@@ -63,16 +65,19 @@ static void change_claim(struct claim *claim, enum claim_state state, size_t hel
     change_used(before, charge_of(claim));
 }
 
-/* An end of the queue that has no grant out gets one whatever the sums say. That is what rules out
- * a deadlock: the memory that the waiting claims hold cannot stand in its way. */
+/* If no grant is out, the oldest gets one even if its share is used up. Waiting connections may be
+ * holding all of that share, and would otherwise wait for each other for ever. */
 static bool fits_as_oldest(const struct claim *claim) {
     size_t others = used - granted[CLAIM_GRANTED_AS_NEWEST] - claim->held;
     return granted[CLAIM_GRANTED_AS_OLDEST] == 0 || others + claim->reserved <= share(OLDEST_SHARE);
 }
 
+/* Half of this share is kept for a claim that has just arrived. One that is far larger than the
+ * share, which only a very long line is, must wait until it is the oldest. */
 static bool fits_as_newest(const struct claim *claim, bool just_arrived) {
     size_t others = granted[CLAIM_GRANTED_AS_NEWEST];
-    return others == 0 || others + claim->reserved <= share(NEWEST_SHARE - !just_arrived);
+    return others == 0 ? claim->reserved <= share(NEWEST_SHARE + 1)
+                       : others + claim->reserved <= share(NEWEST_SHARE - !just_arrived);
 }
 
 /* Grants what fits. `arrival` is the claim that has just been queued, or NULL. Under the lock. */
@@ -98,7 +103,7 @@ static size_t unasked_room(void) {
 }
 
 static size_t granted_room(const struct claim *claim) {
-    return claim->state > CLAIM_QUEUED ? charge_of(claim) - claim->held : 0;
+    return claim_is_granted(claim) ? charge_of(claim) - claim->held : 0;
 }
 
 size_t budget_room(const struct claim *claim) {
@@ -114,8 +119,9 @@ bool budget_request(struct claim *claim, size_t step, size_t rest) {
     if (step <= granted_room(claim) || (claim->state == CLAIM_FREE && budget_is_ample(step)))
         return true;
     pthread_mutex_lock(&lock);
-    if (claim->state > CLAIM_QUEUED && claim->held > ORDINARY_INPUT_MAX) {
-        /* A long line that was read ahead. To queue with so much would break the budget's bound. */
+    if (claim_is_granted(claim) && claim->held > ORDINARY_INPUT_MAX) {
+        /* It holds a very long line. If it queued again, the next such line could get a grant too,
+         * and so on without bound. So its grant is enlarged. */
         change_claim(claim, claim->state, claim->held, claim->held + rest);
     } else if (claim->state != CLAIM_QUEUED && step > granted_room(claim)) {
         change_claim(claim, CLAIM_QUEUED, claim->held, claim->held + rest);
@@ -147,7 +153,7 @@ static size_t counted(size_t held) {
 
 void budget_record(struct claim *claim, size_t held) {
     if (unlikely(counted(held) != claim->held))
-        update(claim, counted(held), claim->state > CLAIM_QUEUED && claim->reserved == 0);
+        update(claim, counted(held), claim_is_granted(claim) && claim->reserved == 0);
 }
 
 void budget_settle(struct claim *claim, size_t held) {

@@ -4,9 +4,9 @@
  * that it has to queue for a grant, which covers the whole of its request or reply. So whoever has
  * a grant can finish without asking again, and the waiting connections cannot deadlock.
  *
- * Grants go to both ends of the queue. Those for the oldest make sure that everyone gets a turn.
- * Those for the newest keep a crowd of stalled clients from holding up all who come after them,
- * since a stalled client shows itself only by wasting its turn.
+ * Grants go to both ends of the queue. Those for the oldest make sure that everyone is served.
+ * Those for the newest protect newcomers from a queue full of stalled clients: each of these would
+ * hold its grant for seconds before it is found out and closed.
  *
  * Threads: a claim belongs to its connection's worker. Holding nothing costs nothing, holding
  * memory costs an atomic addition, and only the queue and the grants need a lock. */
@@ -50,9 +50,13 @@ void budget_record(struct claim *claim, size_t held);
 /* The same when its job is done: the unused part of a grant goes back, or it leaves the queue. */
 void budget_settle(struct claim *claim, size_t held);
 
+static inline bool claim_is_granted(const struct claim *claim) {
+    return claim->state > CLAIM_QUEUED;
+}
+
 /* Whether the claim holds enough to keep others waiting. */
 static inline bool claim_is_large(const struct claim *claim) {
-    return claim->held > BUDGET_ALLOWANCE || claim->state > CLAIM_QUEUED;
+    return claim->held > BUDGET_ALLOWANCE || claim_is_granted(claim);
 }
 
 bool budget_has_waiters(void);

@@ -2,7 +2,7 @@
 
 /* For a value of this size, a copy costs more than the system calls that avoid it. */
 #define LARGE_BYTES (64 * KB)
-/* Enough for any part of a line that the protocol takes at once. */
+/* The protocol takes a long line in parts of up to 64 KB, so one step of growth holds any part. */
 #define GROWTH_MIN (64 * KB)
 #define SEGMENTS_PER_READ 64
 #define TCP_SEGMENT_MAX (64 * KB)
@@ -32,30 +32,30 @@ void inbox_truncate(struct inbox *inbox, size_t count) {
     inbox->consumed = 0;
 }
 
-/* Where the next bytes go in the lent buffer: behind the place for those that are kept. */
-static struct iovec lent_room(const struct inbox *inbox, char *lent, size_t most) {
+/* Where the next bytes go in the shared buffer: behind the place for those that are kept. */
+static struct iovec shared_room(const struct inbox *inbox, char *shared, size_t most) {
     size_t kept = inbox_bytes(inbox).len;
-    size_t room = likely(inbox->expects_small) ? INBOX_LENT_BYTES - kept : INBOX_HEAD_BYTES;
-    return (struct iovec){lent + kept, MIN(room, most)};
+    size_t room = likely(inbox->expects_small) ? INBOX_SHARED_BYTES - kept : INBOX_HEAD_BYTES;
+    return (struct iovec){shared + kept, MIN(room, most)};
 }
 
 /* Puts the kept bytes before the `count` that were read there. */
-static void join_in_lent(struct inbox *inbox, char *lent, size_t count) {
+static void join_in_shared(struct inbox *inbox, char *shared, size_t count) {
     struct str kept = inbox_bytes(inbox);
     if (kept.len > 0) {
-        memcpy(lent, kept.at, kept.len);
+        memcpy(shared, kept.at, kept.len);
         drop_kept(inbox, kept.len);
     }
-    inbox->fresh = (struct str){lent, kept.len + count};
+    inbox->fresh = (struct str){shared, kept.len + count};
 }
 
-ssize_t inbox_read(struct inbox *inbox, struct stream *stream, char lent[INBOX_LENT_BYTES],
+ssize_t inbox_read(struct inbox *inbox, struct stream *stream, char shared[INBOX_SHARED_BYTES],
                    size_t most) {
-    struct iovec room = lent_room(inbox, lent, most);
+    struct iovec room = shared_room(inbox, shared, most);
     ssize_t count = stream_read(stream, &room, 1);
     if (count > 0) {
-        join_in_lent(inbox, lent, (size_t)count);
-        /* The end of a large value says nothing of the request after it. */
+        join_in_shared(inbox, shared, (size_t)count);
+        /* The CRLF after a large value may come by itself, and is no sign of a small request. */
         inbox->expects_small |= count > (ssize_t)sizeof "\r\n";
     }
     return count;
@@ -93,8 +93,9 @@ bool inbox_favours_cache(const struct inbox *inbox, const struct stream *stream,
            (inbox->sender != SENDER_UNKNOWN || stream_unread(stream) >= missing);
 }
 
-/* Waiting for half of the rest saves most wake-ups, and yet leaves little to copy when the last
- * byte comes. But a client that has less than a segment under way may be waiting for us to read. */
+/* How many bytes the socket should gather before it wakes us. Half of what is missing saves most
+ * wake-ups, and leaves little to copy when the last byte comes. That is safe only for a client that
+ * has just sent over a segment at once: one with a smaller window sends no more until we read. */
 static size_t bytes_worth_waking_for(const struct inbox *inbox, const struct stream *stream,
                                      const struct upload *upload, size_t just_read) {
     size_t half = upload_missing(upload) / 2;
@@ -104,7 +105,7 @@ static size_t bytes_worth_waking_for(const struct inbox *inbox, const struct str
 }
 
 ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upload *upload,
-                          char lent[INBOX_LENT_BYTES], size_t most) {
+                          char shared[INBOX_SHARED_BYTES], size_t most) {
     struct iovec segments[SEGMENTS_PER_READ + 1];
     size_t segment_count = upload_segments(upload, segments, SEGMENTS_PER_READ);
     size_t missing = upload_missing(upload);
@@ -113,13 +114,13 @@ ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upl
         listed += segments[i].iov_len;
     inbox->expects_small = upload->length < LARGE_BYTES;
     if (listed == missing)
-        segments[segment_count++] = lent_room(inbox, lent, most);
+        segments[segment_count++] = shared_room(inbox, shared, most);
 
     ssize_t count = stream_read(stream, segments, segment_count);
     size_t bytes = (size_t)MAX(count, 0);
     upload_advance(upload, MIN(bytes, missing));
     if (bytes > missing)
-        join_in_lent(inbox, lent, bytes - missing);
+        join_in_shared(inbox, shared, bytes - missing);
     if (bytes >= missing && !inbox->expects_small && inbox->sender == SENDER_UNKNOWN)
         inbox->sender = SENDER_STEADY;
     stream_wake_at(stream, bytes_worth_waking_for(inbox, stream, upload, bytes));

@@ -1,7 +1,7 @@
 /* inbox.h: reads a connection's input.
  *
- * Bytes are read into a buffer that the worker lends for the turn. Only what is left over after the
- * turn, such as half a request, is copied to a buffer of the connection's own. So an idle
+ * Bytes are read into a buffer that all the worker's connections share. Only what is left over
+ * after the turn, such as half a request, is copied to a buffer of the connection's own. So an idle
  * connection holds no buffer at all.
  *
  * Reads answer as those of stream.h do. An inbox is ready for use when zeroed. */
@@ -10,7 +10,7 @@
 #include "net/stream.h"
 #include "upload.h"
 
-#define INBOX_LENT_BYTES (128 * KB)
+#define INBOX_SHARED_BYTES (128 * KB)
 /* The first read of a request that may be large: enough to tell, and little to copy. */
 #define INBOX_HEAD_BYTES (8 * KB)
 /* An upload in the cache that gets no byte for this long is moved to a buffer. */
@@ -19,12 +19,12 @@
 /* What a client's last large value has shown of how it sends. */
 enum sender {
     SENDER_UNKNOWN, /* it has completed none yet, or has stalled since */
-    SENDER_STEADY,  /* we may let many bytes gather in the socket before we read */
-    SENDER_SLOW,    /* it sends without stalling, but too slowly for that */
+    SENDER_STEADY,  /* fast: we may let many bytes gather in the socket before we read */
+    SENDER_SLOW,    /* it does not stall, but we must read its bytes as they come */
 };
 
 struct inbox {
-    struct str fresh; /* in the lent buffer, and then nothing is kept */
+    struct str fresh; /* the input, while it is in the shared buffer; `kept` is empty then */
     struct buf kept;  /* its `failed` says that memory ran out */
     size_t consumed;  /* bytes at the start of `kept` that are done with */
     enum sender sender;
@@ -36,19 +36,19 @@ static inline struct str inbox_bytes(const struct inbox *inbox) {
 }
 
 /* Drops all but the last `count` of inbox_bytes(). After a read that succeeded, call this before
- * the lent buffer is used again. */
+ * the shared buffer is used again. */
 void inbox_keep(struct inbox *inbox, size_t count);
 
 /* Drops all but the first `count` of the kept bytes. */
 void inbox_truncate(struct inbox *inbox, size_t count);
 
-/* Whether so much is kept that it is better added to than copied to the lent buffer. */
+/* Whether so much is kept that it is better added to than copied to the shared buffer. */
 static inline bool inbox_is_long(const struct inbox *inbox) {
     return inbox->kept.len - inbox->consumed > UPLOAD_BYTES_MIN;
 }
 
 /* Reads up to `most` bytes, for an inbox that is not long. */
-ssize_t inbox_read(struct inbox *inbox, struct stream *stream, char lent[INBOX_LENT_BYTES],
+ssize_t inbox_read(struct inbox *inbox, struct stream *stream, char shared[INBOX_SHARED_BYTES],
                    size_t most);
 
 /* Reads to the end of the kept buffer, having enlarged that by inbox_growth(). */
@@ -65,7 +65,7 @@ bool inbox_favours_cache(const struct inbox *inbox, const struct stream *stream,
 /* Reads into the upload, which must have room. If that completes it, up to `most` bytes that follow
  * the value are read as inbox_read() would. */
 ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upload *upload,
-                          char lent[INBOX_LENT_BYTES], size_t most);
+                          char shared[INBOX_SHARED_BYTES], size_t most);
 
 /* For when INBOX_UPLOAD_PAUSE_MS have passed without an event. Returns whether the client has
  * really stalled, and otherwise the socket has bytes to read. */

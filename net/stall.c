@@ -6,12 +6,9 @@
 /* libevent's timers run on a coarser clock than ours, and may fire this much early by it. */
 #define TIMER_SLACK_MS 20
 
-/* A store that waits for memory tries again every few milliseconds, and so keeps this fresh. */
-static _Atomic uint64_t memory_wanted_ms;
-
-void stall_note_memory_wait(uint64_t now_ms) {
-    store_relaxed(&memory_wanted_ms, now_ms);
-}
+/* For this long after a socket has filled, bytes may still be on their way to the client's kernel.
+ * That they arrive does not show that the client reads. */
+#define IN_FLIGHT_MS 500
 
 int64_t stall_check_interval(const struct conn *conn) {
     if (unlikely(conn->wait == WAIT_OUTPUT || claim_is_large(&conn->claim)))
@@ -20,37 +17,51 @@ int64_t stall_check_interval(const struct conn *conn) {
     return idle_seconds > 0 ? idle_seconds * 1000 : NO_TIMEOUT;
 }
 
-/* The kernel reports a socket as writable only when much of its queue has gone, so a slow reader
- * would seem to have stalled. The queue's length shows its every step. */
+void stall_note_reading(struct conn *conn, uint64_t now_ms) {
+    conn->progress_ms = now_ms;
+    conn->is_known_to_read |= now_ms >= conn->filled_ms + IN_FLIGHT_MS;
+}
+
+/* The kernel reports a socket as writable only when much of its queue has gone. The queue's length
+ * shows smaller steps. */
 static bool has_taken_bytes(struct conn *conn) {
     int before = conn->unacknowledged;
     conn->unacknowledged = stream_unsent(&conn->stream);
     return conn->unacknowledged < before;
 }
 
+static uint64_t patience_ms(const struct conn *conn) {
+    bool is_reader = reply_size(&conn->out) > 0;
+    return is_reader && (conn->is_known_to_read || !claim_is_granted(&conn->claim))
+               ? READER_STALL_MS
+               : STALL_MS;
+}
+
 /* A connection that is itself queued for the budget is held back by us, not by its client. */
 static bool keeps_others_waiting(const struct conn *conn, uint64_t now) {
     return (claim_is_large(&conn->claim) && conn->claim.state != CLAIM_QUEUED &&
             budget_has_waiters()) ||
-           (reply_has_pins(&conn->out) && now < load_relaxed(&memory_wanted_ms) + STALL_CHECK_MS);
+           (reply_has_pins(&conn->out) && cache_needs_pinned_memory(now));
 }
 
-const char *stall_check(struct conn *conn) {
+const char *stall_check(struct conn *conn, bool line_too_long) {
     uint64_t now = clock_ms();
     if (reply_size(&conn->out) > 0 && has_taken_bytes(conn))
-        conn->progress_ms = now;
+        stall_note_reading(conn, now);
     uint64_t stalled_ms = now - conn->progress_ms;
     uint64_t idle_ms = (uint64_t)settings.idle_timeout * 1000;
     if (idle_ms > 0 && stalled_ms + TIMER_SLACK_MS >= idle_ms && conn->wait != WAIT_BUFFER) {
         stat_inc(conn->worker->stats, idle_kicks);
         return "idle_timeout";
     }
-    if (stalled_ms < STALL_MS || !keeps_others_waiting(conn, now))
+    if (stalled_ms < patience_ms(conn) || !(line_too_long || keeps_others_waiting(conn, now)))
         return NULL;
-    static struct log_limit limit;
-    if (log_allowed(&limit))
-        log_line("closed a client that had stalled for %d s, while others waited for its memory",
-                 STALL_MS / 1000);
+    static struct log_limit limits[2];
+    if (log_allowed(&limits[line_too_long]))
+        log_line(line_too_long
+                     ? "closed a client that read no replies while it wrote a line longer "
+                       "than half of --buffer-memory"
+                     : "closed a client that had stalled while others needed its memory");
     stat_inc(conn->worker->stats, buffer_kicks);
     return "error";
 }

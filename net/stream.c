@@ -46,8 +46,8 @@ ssize_t socket_write(int fd, const struct iovec *segments, size_t count) {
     return outcome(sendmsg(fd, &message, MSG_NOSIGNAL), STREAM_WANTS_WRITE);
 }
 
-/* Several segments are an upload, whose bytes are sure to come: so it reads on until none is left.
- */
+/* OpenSSL reads into one segment at a time, and gives a record or a few with each call. Every
+ * segment but the last is filled before the next is begun. */
 static ssize_t tls_read_segments(struct stream *stream, const struct iovec *segments,
                                  size_t count) {
     size_t total = 0;

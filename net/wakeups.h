@@ -18,9 +18,10 @@ struct wakeup {
 
 struct wakeups {
     void (*resume)(struct wakeup *wakeup);
-    pthread_t owner;      /* the worker sets this when it starts */
-    struct event *bell;   /* an eventfd, for other threads */
-    struct event *timer;  /* of no length, for the owner: that spares two system calls */
+    pthread_t owner;    /* the worker sets this when it starts */
+    struct event *bell; /* an eventfd, for other threads */
+    struct event
+        *timer; /* with no delay; the owner sets this instead, which needs no system call */
     pthread_mutex_t lock; /* guards what follows, and each wakeup. Nothing is taken under it */
     struct list list;
     size_t count;
@@ -31,6 +32,6 @@ bool wakeups_init(struct wakeups *wakeups, struct event_base *base,
                   void (*resume)(struct wakeup *wakeup));
 void wakeups_free(struct wakeups *wakeups);
 
-/* Each does nothing if it is so already. */
+/* It is no error to add one that is listed, or to remove one that is not. */
 void wakeups_add(struct wakeups *wakeups, struct wakeup *wakeup);
 void wakeups_remove(struct wakeups *wakeups, struct wakeup *wakeup);

@@ -13,7 +13,6 @@ import pytest
 from harness import KB, MB, SANITIZED, Client, Op, open_socket, packet, store_request, wait_until
 
 BIG = random.Random(0).randbytes(900_000)
-BUDGET = 32 * MB  # The default --buffer-memory.
 TOO_MANY = b"ERROR Too many open connections"
 
 
@@ -26,8 +25,9 @@ def assert_others_are_served(daemon):
 
 def assert_memory_is_bounded(daemon):
     stats = daemon.stats()
-    assert stats["buffer_bytes"] <= BUDGET
-    assert SANITIZED or daemon.rss(peak=True) <= stats["limit_maxbytes"] + BUDGET + 8 * MB
+    budget = daemon.stats("settings")["buffer_memory"]
+    assert stats["buffer_bytes"] <= budget
+    assert SANITIZED or daemon.rss(peak=True) <= stats["limit_maxbytes"] + budget + 8 * MB
 
 
 def wait_for_connections(client, count):
@@ -84,7 +84,7 @@ def is_waiting_for_buffer(daemon, client):
 
 
 def test_clients_that_never_read_hurt_nobody(start):
-    daemon = start(clock=True)
+    daemon = start("--buffer-memory=8m", clock=True)
     client = daemon.connect()
     for number in range(100):
         assert client.set(f"k{number}", BIG[:600_000]) == b"STORED"

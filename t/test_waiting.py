@@ -191,8 +191,8 @@ def test_readers_share_a_value_that_outlives_its_key(start, narrow):
 def crowd_out(daemon, narrow):
     """Starts more readers of distinct values than the budget serves at once."""
     admin = daemon.connect()
-    admin.set_many((number, value(number, 900_000)) for number in range(20))
-    readers = [narrow(daemon, Text.fetch(b"%d" % number)) for number in range(20)]
+    admin.set_many((number, value(number, 900_000)) for number in range(30))
+    readers = [narrow(daemon, Text.fetch(b"%d" % number)) for number in range(30)]
     wait_until(lambda: "conn_buffer_wait" in admin.stats("conns").values(), "some to wait")
     return admin, readers
 
@@ -207,13 +207,52 @@ def let_checks_pass(daemon):
 
 
 def test_reader_that_pauses_for_a_second_and_a_half_is_healthy(start, narrow):
-    daemon = start("--buffer-memory=4m", clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m", clock=True)
     admin, readers = crowd_out(daemon, narrow)
     daemon.advance(1.9)
     let_checks_pass(daemon)
     serve_crowd([(reader, b"mn\r\n", Text.hit(b"%d" % number, value(number, 900_000)) + b"MN\r\n")
                  for number, reader in enumerate(readers)])
     assert admin.stats()["buffer_kicks"] == 0
+
+
+def test_slow_readers_of_cached_values_keep_nobody_waiting(start, narrow):
+    daemon = start("-m", 128, "--buffer-memory=4m", clock=True)
+    admin = daemon.connect()
+    admin.set_many((number, value(number, 900_000)) for number in range(60))
+    readers = [narrow(daemon, Text.fetch(b"%d" % number)) for number in range(60)]
+    wait_until(lambda: admin.stats()["get_hits"] == len(readers), "all to be under way")
+    daemon.advance(3600)
+    let_checks_pass(daemon)
+    assert admin.stats()["buffer_waits"] == admin.stats()["buffer_kicks"] == 0
+
+
+def test_readers_that_never_read_give_a_full_cache_its_memory_back(start, narrow):
+    daemon = start("-m", 16, clock=True)
+    admin = daemon.connect()
+    admin.set_many((number, value(number, 900_000)) for number in range(8))
+    for number in range(8):
+        narrow(daemon, Text.fetch(b"%d" % number))
+    wait_until(lambda: admin.stats()["get_hits"] == 8, "all to be under way")
+
+    def keep_storing():
+        daemon.advance(3)
+        admin.set_many((f"new{number}", value(number, 100_000)) for number in range(200))
+        return admin.stats()["buffer_kicks"] >= 6
+    wait_until(keep_storing, "the readers to be closed")
+
+
+def test_shared_value_is_not_copied_behind_one_that_is(start, narrow):
+    daemon = start("-m", 16, "--buffer-memory=4m", clock=True)
+    admin = daemon.connect()
+    admin.set_many([("small", value(0, 10_000)), *((n, value(n, 930_000)) for n in range(9))])
+    for number in range(9):  # They take all that the cache lends.
+        narrow(daemon, Text.fetch(b"%d" % number))
+    wait_until(lambda: admin.stats()["get_hits"] == 9, "all to be under way")
+    for _ in range(50):
+        narrow(daemon, Text.fetch(b"small 0") * 20)
+    let_checks_pass(daemon)
+    assert admin.stats()["buffer_bytes"] <= 4 * MB
 
 
 def test_stalled_client_is_closed_only_once_others_wait(start):
@@ -241,7 +280,7 @@ def test_stalled_client_is_closed_only_once_others_wait(start):
 
 
 def test_small_requests_pass_while_large_ones_wait(start, narrow):
-    daemon = start("--buffer-memory=4m", "-t", 1, clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m", "-t", 1, clock=True)
     admin, _ = crowd_out(daemon, narrow)
     assert admin.set("small", value(0, 15_000)) == b"STORED"
     assert admin.get("small") == value(0, 15_000)
@@ -249,7 +288,7 @@ def test_small_requests_pass_while_large_ones_wait(start, narrow):
 
 
 def test_waiting_clients_that_are_reset_leave_nothing(start, narrow):
-    daemon = start("--buffer-memory=4m", clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m", clock=True)
     admin, readers = crowd_out(daemon, narrow)
     assert admin.ask("flush_all") == b"OK"
     for reader in reversed(readers):
@@ -264,7 +303,7 @@ def test_waiting_clients_that_are_reset_leave_nothing(start, narrow):
 
 def test_shutdown_during_waits_is_clean(start, narrow):
     """The sanitized run fails on a leak."""
-    daemon = start("--buffer-memory=4m", clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m", clock=True)
     crowd_out(daemon, narrow)
     narrow(daemon, store_request("k", value(0, 900_000))[:30_000])
     daemon.stop()
@@ -284,7 +323,10 @@ def pin_half_of_the_cache(start, narrow):
 
 def test_store_waits_for_memory_that_a_reader_holds(start, narrow):
     daemon, reader, writer = pin_half_of_the_cache(start, narrow)
-    reply = Text.hit(b"k", value(0, 4 * MB - KB))
+    bystander, reply = daemon.connect(), Text.hit(b"k", value(0, 4 * MB - KB))
+    bystander.set("small", "v")
+    let_checks_pass(daemon)
+    assert bystander.get("small") == b"v", "the waiting store evicts nothing"
     assert receive(reader, len(reply)) == reply
     assert [writer.line(), writer.line()] == [b"STORED", b"MN"]
     assert writer.get("k") == value(1, 4 * MB - KB)
@@ -304,6 +346,17 @@ def test_client_may_write_a_huge_get_line_before_it_reads(start, narrow, clients
     reply = Text.hit(key, value(0, 300))[:-5] * 48_000 + b"END\r\n"
     serve_crowd([(narrow(daemon), b"get" + (b" " + key) * 48_000 + b"\r\n", reply)
                  for _ in range(clients)])
+
+
+def test_client_that_reads_nothing_of_a_line_beyond_the_limit_is_told_by_the_log(start, narrow):
+    daemon = start("--buffer-memory=4m", clock=True)
+    daemon.connect().set("k", value(0, 300))
+    with ThreadPoolExecutor(1) as pool:
+        sending = pool.submit(narrow, daemon, b"get" + b" k" * 20 * MB + b"\r\n")
+        wait_until(lambda: daemon.advance(1) or sending.done(), "the client to be closed")
+        assert isinstance(sending.exception(), ConnectionError)
+    assert "a line longer than half of --buffer-memory" in daemon.stderr
+    assert SANITIZED or daemon.rss(peak=True) < 16 * MB
 
 
 def test_flush_prefix_ends_although_its_clients_socket_is_full(start, narrow):
