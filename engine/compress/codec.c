@@ -97,21 +97,28 @@ static ZSTD_CCtx *new_compressor(void) {
     return compressor;
 }
 
+/* Returns the frame's length, or an error code. */
+static size_t write_frame(ZSTD_CCtx *compressor, const struct codebook *book, struct str plain,
+                          char *out, size_t room) {
+    /* After a failure, zstd takes no other dictionary until it is reset. */
+    ZSTD_CCtx_reset(compressor, ZSTD_reset_session_only);
+    size_t status = ZSTD_CCtx_refCDict(compressor, book ? book->for_compressing : NULL);
+    return ZSTD_isError(status) ? status
+                                : ZSTD_compress2(compressor, out, room, plain.at, plain.len);
+}
+
 struct str codec_compress(struct codec *codec, const struct codebook *book, struct str plain,
                           size_t most, struct buf *out) {
     CHECK(plain.len <= CODEC_VALUE_MAX);
-    if (!codec->compressor)
+    bool keeps = plain.len <= CODEC_KEPT_MAX;
+    if (keeps && !codec->compressor)
         codec->compressor = new_compressor();
+    ZSTD_CCtx *compressor = keeps ? codec->compressor : new_compressor();
     size_t room = ZSTD_compressBound(plain.len);
     char *frame = buf_reserve(out, room);
-    if (!codec->compressor || !frame)
-        return (struct str){0};
-
-    /* After a failure, zstd takes no other dictionary until it is reset. */
-    ZSTD_CCtx_reset(codec->compressor, ZSTD_reset_session_only);
-    size_t length = ZSTD_CCtx_refCDict(codec->compressor, book ? book->for_compressing : NULL);
-    if (!ZSTD_isError(length))
-        length = ZSTD_compress2(codec->compressor, frame, room, plain.at, plain.len);
+    size_t length = compressor && frame ? write_frame(compressor, book, plain, frame, room) : 0;
+    if (!keeps)
+        ZSTD_freeCCtx(compressor);
     if (ZSTD_isError(length) || length <= HEADERS || length - HEADERS > most ||
         !has_usual_headers(frame, length - HEADERS))
         return (struct str){0};
@@ -131,6 +138,7 @@ enum codec_status codec_expand(struct codec *codec, const struct codebook *book,
     str_copy(frame + HEADERS, compressed);
     size_t written = ZSTD_decompress_usingDDict(codec->expander, out, length, frame,
                                                 HEADERS + compressed.len, book->for_expanding);
+    codec_trim(&codec->frame);
     return written == length ? CODEC_OK : CODEC_DAMAGED;
 }
 

@@ -11,6 +11,9 @@
 /* The most that one zstd block holds. */
 #define CODEC_VALUE_MAX (128 * KB)
 
+/* The working memory for a longer value is up to a megabyte, so a thread does not keep it. */
+#define CODEC_KEPT_MAX (16 * KB)
+
 /* A dictionary, with the tables that zstd builds from it. */
 struct codebook {
     struct buf content;
@@ -76,6 +79,12 @@ void codec_free(struct codec *codec);
 #define codec_free(codec) ((void)(codec))
 
 #endif
+
+/* Frees a buffer that a long value has made large. */
+static inline void codec_trim(struct buf *buf) {
+    if (buf->cap > 2 * CODEC_KEPT_MAX)
+        buf_free(buf);
+}
 
 static inline size_t samples_count(const struct samples *samples) {
     return samples->lengths.len / sizeof(size_t);

@@ -1,6 +1,7 @@
 #include "engine/compress/learn.h"
 
 #include "base/clock.h"
+#include "base/heap.h"
 #include "engine/compress/compress.h"
 #include "engine/compress/demand.h"
 #include "engine/compress/train.h"
@@ -188,8 +189,11 @@ static bool memory_is_nearly_full(void) {
 
 static void begin_trial_if_due(void) {
     const struct kind *kind = memory_is_nearly_full() ? demand_next_trial() : NULL;
-    if (kind)
-        trial = (struct trial){.running = true, .kind = kind->id, .epoch = dictionary_epoch()};
+    if (!kind)
+        return;
+    trial = (struct trial){.running = true, .kind = kind->id, .epoch = dictionary_epoch()};
+    /* In one piece: a buffer that grew step by step would leave as much again in the heap. */
+    buf_reserve(&trial.training.bytes, content_size() * SAMPLES_WANTED + BUCKET_SLOTS * SAMPLE_MAX);
 }
 
 static void continue_trial(struct cache_ctx *ctx) {
@@ -200,6 +204,10 @@ static void continue_trial(struct cache_ctx *ctx) {
     } else if (!sample_some(ctx, kind)) {
         decide(ctx, kind);
         forget_trial();
+    }
+    if (!trial.running) {
+        compress_free_state(&ctx->compress);
+        heap_trim();
     }
     stat_add(&ctx->stats, train_seconds, clock_ns() - began);
 }

@@ -79,6 +79,8 @@ static bool finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)
     bool shrunk = value.packing && repack(ctx, &was, value, find_chunk) == REPACK_DONE;
     compress_release(ctx, value);
     repay_pages(state);
+    codec_trim(&state->plain);
+    codec_trim(&state->compressed);
     if (shrunk)
         state->credit += PLAIN_SHARE * (int64_t)(plain.len - value.bytes.len);
     else if (!value.packing && !otherwise)

@@ -6,7 +6,7 @@
 #define WORD sizeof(uint64_t)
 #define SEGMENT 512
 #define WORDS_IN_SEGMENT (SEGMENT - WORD + 1)
-#define HASH_BITS 18
+#define HASH_BITS 17
 
 /* zstd's entropy tables are as good from this much as from all of the samples. */
 #define BYTES_FOR_TABLES (256 * KB)
