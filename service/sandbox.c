@@ -25,7 +25,7 @@ static const char always_allowed[] =
     /* The flash tier */
     "io_setup io_submit io_getevents io_pgetevents io_cancel io_destroy "
     /* Memory */
-    "brk munmap mremap madvise mincore membarrier "
+    "brk munmap mremap madvise mincore munlock mlock2 membarrier "
     /* Threads and signals */
     "futex set_robust_list rseq sched_yield sched_getaffinity getpriority exit exit_group "
     "rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack restart_syscall "

@@ -1,5 +1,7 @@
 """-o drop_privileges: what the filter forbids, and that every feature works within it."""
+import json
 import os
+import random
 import signal
 import socket
 
@@ -32,6 +34,11 @@ def filters_of_threads(daemon):
             if row.startswith("Seccomp_filters:")}
 
 
+def record(chance):
+    fields = "first_visit last_visit favourite_category newsletter_edition basket_total".split()
+    return json.dumps({f"customer_{name}": chance.randrange(1000) for name in fields}).encode()
+
+
 def test_every_thread_gets_the_filter(start, confined):
     [without] = filters_of_threads(start("-o", "drop_privileges,no_drop_privileges"))
     assert filters_of_threads(confined()) == {f"Seccomp_filters:\t{int(without.split()[1]) + 1}"}
@@ -58,6 +65,33 @@ def test_sasl(confined, sasl_folder):  # noqa: F811
     client = confined("-S", env={"SASL_CONF_PATH": sasl_folder}).connect()
     assert plain(client, password="wrong") != 0 and plain(client) == 0
     assert client.call(Op.NOOP).status == 0
+
+
+def test_a_changed_password_file_is_followed(confined, tmp_path):
+    (passwords := tmp_path / "passwords").write_text("ada:secret\n")
+    client = confined("-Y", passwords).connect()
+    assert plain(client) == 0
+    (fresh := tmp_path / "fresh").write_text("ada:changed\n")
+    fresh.rename(passwords)
+    wait_until(lambda: plain(client, password="changed") == 0, "the new password")
+
+
+def test_dictionaries_are_trained_and_used(confined):
+    client, chance = confined("-m", 8).connect(), random.Random(1)
+    if client.stats("settings")["compress"] == "off":
+        pytest.skip("built without libzstd")
+    written = {}
+
+    def has_compressed_with_a_dictionary():
+        batch = {b"user:%d" % (len(written) + i): record(chance) for i in range(2000)}
+        written.update(batch)
+        client.set_many(batch.items())
+        found = client.get_many(chance.sample(list(written), 1000))
+        assert found.items() <= written.items()
+        stats = client.stats()
+        return stats["dictionaries"] > 0 and stats["decompressions"] > 0
+
+    wait_until(has_compressed_with_a_dictionary, "compression")
 
 
 def test_udp_and_metrics(confined):
