@@ -49,6 +49,8 @@ struct cache_ctx *cache_context(unsigned thread);
  * start. Saving may empty the cache. */
 bool cache_load(struct cache_ctx *ctx, const char *path);
 bool cache_save(struct cache_ctx *ctx, const char *path);
+/* Whether cache_load() would accept what is at the path. Changes nothing, and needs no cache. */
+bool cache_can_load(const char *path);
 
 /* The counters of the context's thread, for the layers above to count in too. */
 struct stats *cache_stats(struct cache_ctx *ctx);

@@ -210,7 +210,7 @@ static int serve(void) {
  * giving up root, so they are checked again as the user of -u. */
 static int check_only(void) {
     bool well = process_set_limits() && tls_start() && (!settings.user || process_drop_root()) &&
-                reload_check();
+                reload_check() && (!settings.memory_file || cache_can_load(settings.memory_file));
     tls_stop();
     if (well)
         log_line("the options are valid");

@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "cache.h"
 #include "engine/restart_format.h"
 
 /* Opening must neither follow a link nor wait for a pipe. */
@@ -83,6 +84,14 @@ static enum content open_saved(const char *path, int *fd, uint32_t *version) {
         *fd = -1;
     }
     return content;
+}
+
+bool cache_can_load(const char *path) {
+    int fd;
+    enum content content = open_saved(path, &fd, &(uint32_t){0});
+    if (fd >= 0)
+        close(fd);
+    return content != CONTENT_NOT_OURS;
 }
 
 static bool temporary_has_its_name(void) {

@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -99,8 +101,11 @@ static void allow_files(struct filter *filter) {
 
 /* saslauthd and systemd are reached through Unix sockets. */
 static void allow_sockets(struct filter *filter) {
+    /* How much waits in a connection's queues, which tells a slow client from a stalled one. */
+    allow_if(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, SIOCINQ));
+    allow_if(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, SIOCOUTQ));
     if (settings.relaxed_privileges) {
-        allow(filter, "socket connect bind ioctl");
+        allow(filter, "socket connect bind");
     } else if (settings.auth_enabled_sasl || getenv("NOTIFY_SOCKET")) {
         allow_if(filter, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, AF_UNIX));
         if (settings.auth_enabled_sasl)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -69,6 +70,11 @@ static int open_for_reading(void) {
     return open("/dev/null", O_RDONLY);
 }
 
+static int measure_a_queue(void) {
+    int ends[2];
+    return pipe(ends) == 0 ? ioctl(ends[0], FIONREAD, &(int){0}) : -1;
+}
+
 static void *do_nothing(void *context) {
     return context;
 }
@@ -93,6 +99,7 @@ TEST(only_what_serving_needs_is_allowed) {
     assert_int_equal(confined(open_a_network_socket), FORBIDDEN);
     assert_int_equal(confined(open_for_writing), FORBIDDEN);
     assert_int_equal(confined(open_for_reading), WORKS);
+    assert_int_equal(confined(measure_a_queue), WORKS);
     assert_int_equal(confined(start_a_thread), WORKS);
 }
 
