@@ -1,19 +1,23 @@
 """Fixtures for the tests of pools."""
 import contextlib
+import re
+import shlex
 import subprocess
 
 import pytest
 
-from harness import HOST, accepts, free_port, wait_until
+from harness import HOST, accepts, free_port, run, wait_until
 
 pytest.register_assert_rewrite("cluster.pools")
 
-from cluster.pools import Background, doc_example, listing  # noqa: E402
+from cluster.pools import MCCTL, Background, doc_example, listing  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
 def private_state(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    for name in ("MCCTL_SERVERS", "MCCTL_PLACEMENT", "MCCTL_AUTH"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture
@@ -50,3 +54,22 @@ def twemproxy(tmp_path):
             wait_until(lambda: accepts(address), "twemproxy to listen")
             return address
         yield start_proxy
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    """Runs mcctl in a tmux of its own: terminal.run(*words), then terminal.shows(pattern)."""
+    class Terminal:
+        def tmux(self, *words):
+            return run("tmux", "-u", "-f", "/dev/null", "-S", tmp_path / "tmux", *words,
+                       env={"LC_ALL": "C.UTF-8"}).stdout
+
+        def run(self, *words):
+            command = shlex.join(map(str, (MCCTL, *words)))
+            self.tmux("new-session", "-d", "-x", 80, "-y", 24, f"{command}; echo status $?; cat")
+
+        def shows(self, pattern):
+            return re.search(pattern, self.tmux("capture-pane", "-p"))
+
+    yield Terminal()
+    Terminal().tmux("kill-server")

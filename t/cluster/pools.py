@@ -1,4 +1,5 @@
 """What the tests of pools share: mcctl, and the real clients whose placement it follows."""
+import json
 import os
 import re
 import signal
@@ -25,9 +26,16 @@ def mcctl(*words, **options):
     return run(MCCTL, *words, **options)
 
 
-def failure(*words):
+def report(*words, status=0, **options):
+    """What an mcctl command prints under --json."""
+    done = mcctl(*words, "--json", check=False, **options)
+    assert done.returncode == status, done
+    return json.loads(done.stdout)
+
+
+def failure(*words, **options):
     """The message of an mcctl command that must fail."""
-    done = mcctl(*words, check=False)
+    done = mcctl(*words, check=False, **options)
     assert done.returncode == 1, done
     return done.stderr
 
@@ -47,6 +55,11 @@ def contents(server, keys):
     """The given keys that a server holds, with their values, as text."""
     with server.connect() as client:
         return {key.decode(): value.decode() for key, value in client.get_many(keys).items()}
+
+
+def all_keys(servers):
+    """The set of keys on each server."""
+    return [set(mcctl("keys", "--servers", server.server).stdout.split()) for server in servers]
 
 
 class Pool:

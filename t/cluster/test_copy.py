@@ -107,20 +107,63 @@ def test_changes_just_before_the_stop_are_applied(pair, launch):
 
 
 def test_what_clients_do_on_the_target_stands(pair, launch):
-    keys = ["before", "after", "after-then-deleted", "deleted", "deleted-then-touched"]
+    keys = ["before", "after", "deleted", "deleted-then-touched"]
     source, target = (server.connect() for server in pair)
     source.set_many((key, "old") for key in keys + ["later"])
     target.set("before", "mine")
     copy = launch("copy", *names(pair)).caught_up()
-    target.set_many([("after", "mine"), ("after-then-deleted", "mine")])
+    target.set("after", "mine")
     assert target.ask("delete deleted") == target.ask("delete deleted-then-touched") == b"DELETED"
 
     source.set_many((key, "straggler") for key in ("before", "after", "deleted"))
-    source.ask("delete after-then-deleted")
     source.ask("touch deleted-then-touched 100")
     wait_for_later_write(source, target)
     copy.finish()
-    assert contents(pair[1], keys) == dict.fromkeys(keys[:3], "mine")
+    assert contents(pair[1], keys) == dict.fromkeys(keys[:2], "mine")
+
+
+def test_a_delete_at_the_source_removes_what_a_switched_client_wrote(pair, launch):
+    keys = ["text", "meta", "binary", "invalidated", "kept"]
+    source, target = (server.connect() for server in pair)
+    source.set_many((key, "old") for key in keys)
+    copy = launch("copy", *names(pair)).caught_up()
+    target.set_many((key, "mine") for key in keys + ["only-on-the-target"])
+    for command in ("delete text", "md meta", "md invalidated I"):
+        source.ask(command)
+    assert pair[0].connect().call(Op.DELETE, "binary").status == 0
+    wait_until(lambda: not target.get_many(keys[:-1]))
+    copy.finish()
+    assert contents(pair[1], keys + ["only-on-the-target"]).keys() == {"kept", "only-on-the-target"}
+
+
+def test_quickslab_reports_deletes_that_leave_no_trace(start, launch):
+    pair = [start(), start()]
+    source, target = (server.connect() for server in pair)
+    keys = ["never-there", "stored-again", "emptied", "expired", "page:1", "kept"]
+    source.set_many((key, "old") for key in keys[1:])
+    copy = launch("copy", *names(pair)).caught_up()
+    target.set_many((key, "mine") for key in keys)
+    copy.send(signal.SIGSTOP)
+    for command in ("delete never-there", "delete stored-again", "set stored-again 0 0 1\r\nv",
+                    "md emptied x", "touch expired -1", "flush_prefix page:"):
+        source.ask(command)
+    copy.send(signal.SIGCONT)
+    copy.finish()
+    assert contents(pair[1], keys) == {"kept": "mine"}
+
+
+@pytest.mark.parametrize("command", ["md key x", "md key I"])
+def test_a_value_that_was_emptied_or_invalidated_never_comes_back(start, launch, command):
+    pair = [start(), start()]
+    source, target = (server.connect() for server in pair)
+    source.set("key", "old")
+    copy = launch("copy", *names(pair)).caught_up()
+    assert target.ask(command) == b"HD"
+    source.ask("touch key 0")
+    copy.finish()
+    mcctl("copy", "--once", *names(pair))
+    reply = target.ask("mg key s").split()
+    assert b"s0" in reply or b"X" in reply
 
 
 def test_a_touch_on_the_target_stands(start_either, start, launch):

@@ -1,12 +1,11 @@
 """mcctl's command line, its ways to connect, and what it shows on a terminal."""
 import re
-import shlex
 import socket
 
 import pytest
 
 from harness import HOST, ROOT, free_port, run, wait_until
-from cluster.pools import MCCTL, failure, listing, locate, mcctl, needs_mcctl
+from cluster.pools import MCCTL, failure, listing, mcctl, needs_mcctl, report
 
 pytestmark = needs_mcctl
 
@@ -30,6 +29,17 @@ LOCATE = ["locate", "--placement", "ketama", "--servers"]
     ([*LOCATE, "a:1,"], "entry 2 is empty"),
     ([*LOCATE, "a\tb:1"], "'a?b:1'"),
     ([*LOCATE, "a:1,a:1:2"], "a:1 is in it twice"),
+    ([*LOCATE, "@/absent"], "cannot read /absent"),
+    ([*LOCATE, "@/dev/null"], "names no server"),
+    (["ping", "--timeout", "0"], "--timeout needs a number of seconds"),
+    (["ping", "--timeout", "1s"], "--timeout needs a number of seconds"),
+    (["stats", "items\r\nflush_all", "--servers=/a"], "bad group"),
+    (["get", "key", "--servers=/a,/b"], "needs --placement"),
+    (["get", "a b" * 70, "--servers=/a"], "186 bytes"),
+    (["set", "key", "v", "--ttl=1800000000", "--servers=/a"], "not a date"),
+    (["flush", "--servers=/a"], "needs --prefix"),
+    (["flush", "--prefix=", "--servers=/a"], "would delete every key"),
+    (["rebalance", "--misplaced=move"], "needs keep or delete"),
     (["copy", "/a"], "needs SOURCE TARGET"),
     (["copy", "/a", "/a"], "both source and target"),
     (["copy", "/a", "/b", "--rate", "fast"], "--rate needs a whole number"),
@@ -56,8 +66,33 @@ def test_a_file_that_is_not_a_list_of_keys_is_refused():
     assert done.returncode == 1 and "line 2: 'two?2' has a control byte" in done.stderr
 
 
-def test_only_keys_and_top_have_a_default_server():
-    for command in ("keys", "top"):
+def test_the_list_may_come_from_a_file_or_the_environment(tmp_path):
+    keys = [f"key:{number}" for number in range(30)]
+    clean = mcctl(*LOCATE, "a:1,b:2:3,c:3", *keys).stdout
+    file = tmp_path / "pool"
+    file.write_bytes("\ufeff# rack 1, row 2\r\n a:1,\r\n\r\nb:2:3  # large\r\nc:3".encode())
+    assert mcctl(*LOCATE, f"@{file}", *keys).stdout == clean
+    for servers in ("a:1,b:2:3,c:3", f"@{file}"):
+        env = {"MCCTL_SERVERS": servers, "MCCTL_PLACEMENT": "ketama"}
+        assert mcctl("locate", *keys, env=env).stdout == clean
+    assert mcctl("--servers", "d:4", "locate", "key", env=env).stdout == "key d:4\n"
+    file.write_text("a:1", encoding="utf-16")
+    assert "save it as UTF-8" in failure(*LOCATE, f"@{file}", "key")
+
+
+@pytest.mark.parametrize("line, words", [
+    ("s", "stats sizing set"), ("flush --d", "--dry-run"), ("usage --d", "--depth"),
+    ("--json plan --placement py", "python-memcache python-memcache-1.59 pymemcache"),
+    ("get --placement = a", "auto"), ("stats sl", "slabs"), ("--auth-file s", "")])
+def test_bash_completion(line, words):
+    script = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _mcctl "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """
+    completion = ROOT / "tools/mcctl/completion/mcctl"
+    assert run("bash", "-c", script, "-", completion, MCCTL, *line.split()).stdout.strip() == words
+
+
+def test_locate_has_no_default_server():
+    for command in ("keys", "top", "stats"):
         assert "Default: 127.0.0.1:11211." in mcctl(command, "--help").stdout
     assert "needs --servers" in failure("locate", "--placement", "ketama", "key")
 
@@ -67,9 +102,7 @@ def test_the_manual_covers_every_command_option_and_placement():
     manual = (ROOT / "doc/mcctl.1").read_text().replace("\\-", "-")
     placements = re.search(r"^P: (.*)\.$", usage, re.M)[1].split(", ")
     declared = {*re.findall(r"^(?:mcctl|  (?=--)) ?([\w-]+)", usage, re.M), *placements}
-    assert declared == set(re.findall(r"^\.TP\n\.BI? ([a-z0-9-]+)", manual, re.M))
-    for placement in placements:
-        assert locate("a:1", placement, ["key"]) == {"key": "a:1"}
+    assert declared == set(re.findall(r"^\.TP\n\.BI? ([a-z0-9.-]+)", manual, re.M))
 
 
 def test_keys_lists_a_pool(start_either):
@@ -80,6 +113,8 @@ def test_keys_lists_a_pool(start_either):
     users = ["user:%1B[2J", "user:1", "user:2"]
     assert sorted(mcctl(*keys).stdout.split()) == ["page:100%", *users]
     assert sorted(mcctl(*keys, "--prefix", "user:").stdout.split()) == users
+    assert report(*keys, "--prefix", "page:")["keys"] == [
+        {"key": "page:100%25", "server": servers[0].server}]
 
 
 def test_an_unreachable_server_is_named_before_anything_moves(daemon, client):
@@ -96,7 +131,7 @@ def test_an_unreachable_server_is_named_before_anything_moves(daemon, client):
 def test_a_silent_server_is_given_up():
     with socket.create_server((HOST, 0)) as silent:
         name = f"{HOST}:{silent.getsockname()[1]}"
-        assert f"{name}: no answer" in failure("keys", "--servers", name, "--timeout", 1)
+        assert f"{name}: no answer" in failure("keys", "--servers", name, "--timeout", 0.1)
 
 
 def test_one_server_under_two_names_is_refused(daemon, client):
@@ -160,25 +195,6 @@ def test_login(start_either, launch, tmp_path):
     assert "refused the login" in failure("keys", "--servers", source.server, "--auth-file", wrong)
 
 
-@pytest.fixture
-def terminal(tmp_path):
-    """Runs mcctl in a tmux of its own: terminal.run(*words), then terminal.shows(pattern)."""
-    class Terminal:
-        def tmux(self, *words):
-            return run("tmux", "-u", "-f", "/dev/null", "-S", tmp_path / "tmux", *words,
-                       env={"LC_ALL": "C.UTF-8"}).stdout
-
-        def run(self, *words):
-            command = shlex.join(map(str, (MCCTL, *words)))
-            self.tmux("new-session", "-d", "-x", 80, "-y", 24, f"{command}; echo status $?; cat")
-
-        def shows(self, pattern):
-            return re.search(pattern, self.tmux("capture-pane", "-p"))
-
-    yield Terminal()
-    Terminal().tmux("kill-server")
-
-
 def test_copy_shows_progress_on_a_terminal(start, terminal):
     source, target = start(), start()
     source.connect().set_many((f"key:{number}", "v") for number in range(10000))
@@ -190,22 +206,3 @@ def test_a_terminal_gets_keys_escaped(daemon, client, terminal):
     client.set("a\x9b2J%", "v")
     terminal.run("keys", "--servers", daemon.server)
     wait_until(lambda: terminal.shows("a%C2%9B2J%25\nstatus 0"))
-
-
-def test_top_shows_traffic_hot_keys_and_a_lost_server(start, start_stock, terminal):
-    servers = [start(), start_stock()]
-    client = servers[0].connect()
-    client.set("hot\x1bkey", "v")
-    terminal.run("top", "--servers", listing(servers))
-
-    def shows_under_load(pattern):
-        for _ in range(50):
-            client.get_many(["hot\x1bkey"] * 30 + ["absent"] * 10)
-        return terminal.shows(pattern)
-
-    for pattern in (r"hit ratio +75\.0% +\S*▆", r"requests/s +[1-9].*█", r"\d\S*  hot%1Bkey"):
-        wait_until(lambda: shows_under_load(pattern), pattern)
-    servers[1].kill()
-    wait_until(lambda: terminal.shows(f"{servers[1].server} +down"))
-    terminal.tmux("send-keys", "q")
-    wait_until(lambda: terminal.shows("status 0"))

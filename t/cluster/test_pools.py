@@ -1,11 +1,12 @@
 """Real clients on a pool of daemons, and the examples in doc/clusters.md."""
+import os
 import shlex
 import sys
 
 import pytest
 
 from harness import Client, run, wait_until
-from cluster.pools import (contents, doc_blocks, doc_example, listing, mcctl, needs_mcctl,
+from cluster.pools import (MCCTL, contents, doc_blocks, doc_example, listing, mcctl, needs_mcctl,
                            php_memcached)
 
 USERS = [f"user:{number}" for number in range(1000)]
@@ -103,7 +104,8 @@ def test_adding_a_server_as_the_page_says(servers, start, example, launch):
     example("write.php", servers)
     assert sorted(mcctl(*doc_command("mcctl keys", servers)).stdout.split()) == sorted(USERS)
     [home] = [server for server in servers if contents(server, ["user:42"])]
-    assert mcctl(*doc_command("locate", servers)).stdout == f"user:42 {home.server}\n"
+    assert mcctl(*doc_command("ketama user:42", servers)).stdout == f"user:42 {home.server}\n"
+    assert "fit --placement ketama" in mcctl(*doc_command("--placement auto", servers)).stderr
     assert new.server in mcctl(*doc_command("plan", servers, cache4=new)).stdout
     assert example("read.py", servers + [new]) != ALL
 
@@ -115,9 +117,24 @@ def test_adding_a_server_as_the_page_says(servers, start, example, launch):
 
 
 @needs_mcctl
+def test_the_everyday_commands_on_the_page(servers, example, tmp_path):
+    example("write.php", servers)
+    (tmp_path / "page.html").write_text("<p>\r\n")
+    (tmp_path / "pool.txt").write_text(listing(servers).replace(",", "\n"))
+    script = "\n".join(doc_example("sh", name) for name in ("everyday.sh", "memory.sh"))
+    done = run("bash", "-euo", "pipefail", "-c", script, cwd=tmp_path,
+               env={"POOL": listing(servers), "PATH": f"{MCCTL.parent}:{os.environ['PATH']}"})
+    for text in (" ok ", "total curr_items 1000", "\nname 42", "total would delete 999",
+                 "total deleted 999", "LARGEST ITEMS", "too little traffic"):
+        assert text in done.stdout
+    assert (tmp_path / "copy.html").read_bytes() == b"<p>\r\n"
+
+
+@needs_mcctl
 def test_a_standby_outlives_its_source(start, example, launch):
     source, standby = start(), start()
-    copy = launch(*doc_command("mcctl copy", [], cache1=source, standby=standby)).caught_up()
+    copy = launch(*doc_command("mcctl copy", [], cache1=source, standby=standby), "--wait", 0.2)
+    copy.caught_up()
     example("write.php", [source])
     wait_until(lambda: len(contents(standby, USERS)) == len(USERS))
     source.kill()

@@ -166,6 +166,7 @@ def test_a_leftover_on_the_wrong_server_is_not_copied(start_either):
     next(client for client in old.clients.values() if client is not old.client(key)).set(key, "old")
     assert "1 of 5000 items are not where" in mcctl(*command(old, new, "ketama"), "--once").stderr
     assert key not in new.read()
+    assert len(old.read()) == len(ITEMS) - 1  # With the placement in doubt, originals stay.
 
 
 def test_a_pool_with_replicas_grows(start_either):

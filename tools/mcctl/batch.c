@@ -3,16 +3,16 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/mcctl/console.h"
 #include "tools/mcctl/options.h"
 
-/* Small enough for a socket's buffers, so that the reads are all sent before a value comes back. */
+/* Few enough for a socket's buffers, so that all the requests can be sent before any is answered.
+ */
 #define BATCH_KEY_BYTES (32 * KB)
 
 /* Values are passed on whenever this much has been read. */
 #define BATCH_VALUE_BYTES MB
 
-/* Servers count time in whole seconds, and not in step. */
+/* Servers count time in whole seconds, and their seconds do not begin together. */
 #define TTL_TOLERANCE 1
 
 enum action { LEAVE, ADD, REPLACE, DELETE };
@@ -44,30 +44,6 @@ struct span {
     struct entry *begin;
     struct entry *end;
 };
-
-struct batch *batch_new(struct job *job, struct node *source, enum batch_cause cause) {
-    struct batch *batch = allocated(calloc(1, sizeof(*batch)));
-    batch->job = job;
-    batch->source = source;
-    batch->cause = cause;
-    return batch;
-}
-
-void batch_free(struct batch *batch) {
-    free(batch);
-}
-
-void batch_add(struct batch *batch, struct str key, struct route route) {
-    if (!node_can_address(key)) {
-        batch->job->refused++;
-        return;
-    }
-    char *kept = memcpy(batch->keys + batch->key_bytes, key.at, key.len);
-    batch->key_bytes += key.len;
-    batch->entries[batch->count++] = (struct entry){.key = {kept, key.len}, .route = route};
-    if (batch->count == BATCH_KEYS || batch->key_bytes + MAX_KEY > BATCH_KEY_BYTES)
-        batch_run(batch);
-}
 
 /* Reads the source's replies from `first` on, until enough values are in memory. They stay there
  * until the next call. */
@@ -103,48 +79,62 @@ static bool is_current(const struct node *target, const struct entry *entry,
            (is_same_ttl(original->ttl, copy->ttl) || guard_is_claimed(&target->guard, entry->key));
 }
 
-/* After the switch, a missing item may be one that a client deleted. quickslab reports that, and
- * the guard knows. The original does not, but its counters show whether anybody deletes at all.
- * If it is also a source they always do, and only a new write there justifies an add. */
+/* After the switch, an item that a target lacks may be one that a client deleted there. quickslab
+ * reports such deletes, and the guard remembers them. The original memcached does not, but its
+ * counters show whether clients delete anything at all. On a server that is also a source they
+ * always do, so there an item is added only when a client has just written it. */
 static bool may_add(const struct batch *batch, struct node *target) {
     if (!batch->job->may_be_switched || target->feed.kind == FEED_EVERYTHING)
         return true;
     if (target->from_index >= 0)
-        return batch->cause == CAUSE_CHANGE;
-    if (!target->guard.is_closed && node_had_removals(target)) {
-        tell_user("Clients are deleting on %s, so no more items are added there.",
-                  target->server->name);
-        target->guard.is_closed = true;
-    }
+        return batch->cause != CAUSE_PASS;
+    if (!target->guard.is_closed)
+        job_check_removals(batch->job, target);
     return true;
+}
+
+/* Whether a client has removed or invalidated the original, so that a value which another client
+ * wrote on the target may be out of date. With replicas, clients also act on keys that a server
+ * has merely lost, so there it takes a delete. */
+static bool is_invalidated(const struct batch *batch, const struct item *original) {
+    return batch->cause == CAUSE_DELETE || original->is_stale ||
+           (!original->exists && batch->cause != CAUSE_PASS && options.replicas == 0);
 }
 
 static enum action decide(const struct batch *batch, const struct node *target,
                           const struct entry *entry, const struct item *found) {
-    mark_t mark = found->exists ? marks_lookup(&target->marks, found->cas) : MARK_NONE;
-    if (found->exists && mark == MARK_NONE)
-        return LEAVE;
+    const struct item *original = &entry->item;
+    mark_t mark = node_mark_of(target, found);
+    if (found->exists && mark == MARK_NONE) {
+        bool is_equal = original->is_usable && str_eq(original->value, found->value);
+        return is_invalidated(batch, original) && !is_equal ? DELETE : LEAVE;
+    }
     bool follows_source = mark == batch->source->mark;
-    if (!entry->item.is_usable)
-        return found->exists && (follows_source || batch->cause == CAUSE_CHANGE) ? DELETE : LEAVE;
+    if (!original->is_usable) {
+        bool was_lost = !original->exists && batch->source->has_lost_items;
+        bool is_outdated = batch->cause != CAUSE_PASS || (follows_source && !was_lost);
+        return found->exists && is_outdated ? DELETE : LEAVE;
+    }
     if (!node_can_hold(target, entry->key, &entry->item)) {
         batch->job->refused++;
         return found->exists ? DELETE : LEAVE;
     }
     if (!found->exists)
         return guard_allows(&target->guard, entry->key) ? ADD : LEAVE;
-    /* An equal copy is rewritten to follow this source, unless replicas would take turns at it. */
+    /* An equal copy of another source is rewritten, so that it follows this one. Not so with
+     * replicas, where each of a key's sources would claim it in every pass. */
     bool keeps_mark = follows_source || options.replicas > 0;
     return keeps_mark && is_current(target, entry, found) ? LEAVE : REPLACE;
 }
 
 /* Sets each entry's action. */
 static void compare(struct batch *batch, struct span span, struct node *target) {
-    bool must_look = batch->cause == CAUSE_CHANGE || !target->is_blank;
+    bool must_look = batch->cause != CAUSE_PASS || !target->is_blank;
     bool is_concerned = false;
     for (struct entry *entry = span.begin; entry < span.end; entry++) {
         entry->action = LEAVE;
-        entry->concerns_target = job_is_new_home(batch->job, entry->route, target);
+        entry->concerns_target = job_is_new_home(batch->job, entry->route, target) &&
+                                 !(batch->cause == CAUSE_RECHECK && entry->item.exists);
         is_concerned |= entry->concerns_target;
     }
     if (!is_concerned)
@@ -153,7 +143,7 @@ static void compare(struct batch *batch, struct span span, struct node *target) 
     bool allows_adds = may_add(batch, target);
     for (struct entry *entry = span.begin; entry < span.end; entry++)
         if (entry->concerns_target && must_look)
-            node_request_item(target, entry->key);
+            meta_request_item(&target->wire, entry->key);
     for (struct entry *entry = span.begin; entry < span.end; entry++) {
         if (!entry->concerns_target)
             continue;
@@ -171,13 +161,14 @@ static enum action read_result(struct batch *batch, struct node *target, struct 
         batch->job->removed += node_read_delete(target, entry->key);
         return LEAVE;
     }
-    enum store_result result = node_read_store(target, entry->key, batch->source->mark);
-    batch->job->copied += result == STORE_DONE;
-    batch->job->refused += result == STORE_REFUSED;
-    /* The barrier after next, since another thread's line can trail the next one. */
+    enum outcome result = node_read_store(target, entry->key, batch->source->mark);
+    batch->job->copied += result == OUTCOME_DONE;
+    batch->job->refused += result == OUTCOME_REFUSED;
+    /* A server's threads report independently, so a client's earlier delete can be reported after
+     * the next barrier. Only the one after that confirms the add. */
     if (entry->action == ADD && target->feed.kind == FEED_EVERYTHING)
         guard_note_add(&target->guard, entry->key, target->feed.barriers_sent + 2);
-    return result == STORE_REFUSED && entry->action == REPLACE ? DELETE : LEAVE;
+    return result == OUTCOME_REFUSED && entry->action == REPLACE ? DELETE : LEAVE;
 }
 
 /* Carries out the actions. Returns whether that led to more. */
@@ -198,31 +189,87 @@ static bool write_target(struct batch *batch, struct span span, struct node *tar
     return has_more;
 }
 
-void batch_run(struct batch *batch) {
+static void update_targets(struct batch *batch, struct span span) {
+    for (struct node *target = batch->job->nodes; target < batch->job->end; target++) {
+        if (target == batch->source || target->to_index < 0)
+            continue;
+        compare(batch, span, target);
+        while (write_target(batch, span, target))
+            continue;
+    }
+}
+
+/* A new mark is a store, which would make a stale item fresh. Such an item is left unmarked. */
+static void retire(struct node *source, struct span span) {
+    for (struct entry *entry = span.begin; entry < span.end; entry++)
+        if (entry->item.is_usable && entry->item.cas != 0)
+            node_change_mark(source, entry->key, entry->item.cas, MARK_RETIRED);
+}
+
+static void run_batch(struct batch *batch) {
     struct span all = {batch->entries, batch->entries + batch->count};
     for (struct entry *entry = all.begin; entry < all.end; entry++)
-        node_request_item(batch->source, entry->key);
+        meta_request_item(&batch->source->wire, entry->key);
     for (struct span span = {all.begin, all.begin}; span.end < all.end;) {
         span = read_source(batch, span.end);
-        for (struct node *target = batch->job->nodes; target < batch->job->end; target++) {
-            if (target == batch->source || target->to_index < 0)
-                continue;
-            compare(batch, span, target);
-            while (write_target(batch, span, target))
-                continue;
-        }
+        if (wire_failed(&batch->source->wire))
+            break; /* Its silence must not be taken for deletes. */
+        if (batch->cause == CAUSE_RETIRE)
+            retire(batch->source, span);
+        else
+            update_targets(batch, span);
     }
     node_drain(batch->source);
     batch->count = batch->key_bytes = 0;
 }
 
-void batch_withdraw(struct job *job, struct node *target, struct str key) {
-    if (!node_can_address(key))
+static struct batch *batch_for(struct job *job, struct node *source, enum batch_cause cause) {
+    if (!job->batches)
+        job->batches = allocated(calloc(job->node_count * CAUSES, sizeof(struct batch *)));
+    struct batch **slot = &job->batches[(source - job->nodes) * CAUSES + cause];
+    if (!*slot) {
+        *slot = allocated(calloc(1, sizeof(struct batch)));
+        (*slot)->job = job;
+        (*slot)->source = source;
+        (*slot)->cause = cause;
+    }
+    return *slot;
+}
+
+void batch_add(struct job *job, struct node *source, enum batch_cause cause, struct str key,
+               struct route route) {
+    if (!meta_can_address(key)) {
+        job->refused += cause == CAUSE_PASS || cause == CAUSE_CHANGE;
         return;
-    node_request_item(target, key);
+    }
+    struct batch *batch = batch_for(job, source, cause);
+    char *kept = memcpy(batch->keys + batch->key_bytes, key.at, key.len);
+    batch->key_bytes += key.len;
+    batch->entries[batch->count++] = (struct entry){.key = {kept, key.len}, .route = route};
+    if (batch->count == BATCH_KEYS || batch->key_bytes + MAX_KEY > BATCH_KEY_BYTES)
+        run_batch(batch);
+}
+
+void batches_run(struct job *job) {
+    for (size_t i = 0; job->batches && i < job->node_count * CAUSES; i++)
+        if (job->batches[i] && job->batches[i]->count > 0)
+            run_batch(job->batches[i]);
+}
+
+void batches_free(struct job *job) {
+    for (size_t i = 0; job->batches && i < job->node_count * CAUSES; i++)
+        free(job->batches[i]);
+    free(job->batches);
+    job->batches = NULL;
+}
+
+void batch_withdraw(struct job *job, struct node *target, struct str key) {
+    if (!meta_can_address(key))
+        return;
+    meta_request_item(&target->wire, key);
     struct item found = node_read_item(target, key);
     node_drain(target);
-    if (found.exists && marks_lookup(&target->marks, found.cas) != MARK_NONE) {
+    if (node_mark_of(target, &found) != MARK_NONE) {
         node_request_delete(target, key, found.cas);
         job->removed += node_read_delete(target, key);
     }

@@ -1,23 +1,29 @@
 #include "tools/mcctl/console.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/encode.h"
+#include "tools/mcctl/options.h"
 
 #define ERASE_LINE "\r\033[K"
 #define REDRAW_SECONDS 0.1
 
 static bool progress_is_shown;
 
-static void print_line(FILE *stream, const char *prefix, const char *format, va_list arguments) {
+void erase_progress(void) {
     if (progress_is_shown)
         fputs(ERASE_LINE, stderr);
     progress_is_shown = false;
+}
+
+static void print_line(FILE *stream, const char *prefix, const char *format, va_list arguments) {
+    erase_progress();
     fputs(prefix, stream);
     vfprintf(stream, format, arguments);
     fputc('\n', stream);
@@ -39,17 +45,64 @@ void warn_user(const char *format, ...) {
     va_end(arguments);
 }
 
-void tell_user(const char *format, ...) {
+void note_user(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    print_line(stdout, "", format, arguments);
+    print_line(stderr, "mcctl: ", format, arguments);
     va_end(arguments);
 }
 
-void put_bar(struct buf *out, double share, int width) {
+void tell_user(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(options.json ? stderr : stdout, "", format, arguments);
+    va_end(arguments);
+}
+
+void check_output(void) {
+    if (!ferror(stdout))
+        return;
+    /* errno may have changed since, so write again to learn the cause. */
+    putchar('\n');
+    fflush(stdout);
+    if (errno == EPIPE)
+        exit(EXIT_SUCCESS); /* The reader has seen enough, as with `| head`. */
+    die("cannot write the output: %s", strerror(errno));
+}
+
+struct figure format_figure(double value, enum unit unit) {
+    static const struct {
+        double step;
+        const char *suffixes[5];
+    } scales[] = {
+        [UNIT_COUNT] = {1000, {"", "k", "M", "G", "T"}},
+        [UNIT_BYTES] = {1024, {"B", "kB", "MB", "GB", "TB"}},
+        [UNIT_MICROSECONDS] = {1000, {"us", "ms", "s"}},
+        [UNIT_PERCENT] = {1, {"%"}},
+    };
+    struct figure figure = {"-"};
+    const char *const *suffixes = scales[unit].suffixes;
+    size_t power = 0;
+    for (; value >= 1000 && power + 1 < COUNT_OF(scales->suffixes) && suffixes[power + 1]; power++)
+        value /= scales[unit].step;
+    if (!isnan(value))
+        snprintf(figure.text, sizeof(figure.text), "%.*f%s", power > 0 || unit == UNIT_PERCENT,
+                 unit == UNIT_PERCENT ? value * 100 : value, suffixes[power]);
+    return figure;
+}
+
+const char *escaped(struct str key) {
+    static struct buf text;
+    text.len = 0;
+    percent_escape(&text, key);
+    buf_put(&text, (struct str){"", 1});
+    return allocated(text.failed ? NULL : text.data);
+}
+
+void print_bar(FILE *stream, double share, int width) {
     long filled = lround(share * width);
     for (int column = 0; column < width; column++)
-        buf_put(out, column < filled ? STR("#") : STR("."));
+        fputc(column < filled ? '#' : '.', stream);
 }
 
 void show_progress(const char *what, uint64_t done, uint64_t total) {
@@ -61,12 +114,9 @@ void show_progress(const char *what, uint64_t done, uint64_t total) {
         return;
 
     double share = done < total ? (double)done / (double)total : 1;
-    struct buf line = {0};
-    buf_printf(&line, ERASE_LINE "%s [", what);
-    put_bar(&line, share, 30);
-    buf_printf(&line, "] %3.0f%%  %" PRIu64 " items", share * 100, done);
-    fwrite(line.data, 1, line.len, stderr);
-    buf_free(&line);
+    fprintf(stderr, ERASE_LINE "%s [", what);
+    print_bar(stderr, share, 30);
+    fprintf(stderr, "] %3.0f%%  %" PRIu64 " items", share * 100, done);
     progress_is_shown = true;
 }
 
@@ -96,12 +146,18 @@ bool has_control_byte(struct str text) {
     return false;
 }
 
-void *allocated(void *pointer) {
-    if (!pointer)
-        die("out of memory");
-    return pointer;
+void check_key(struct str key) {
+    if (key.len == 0 || key.len > MAX_KEY)
+        die("bad key '%s': it has %zu bytes, not 1 to %d", printable(key), key.len, MAX_KEY);
+}
+
+uint32_t random_number(void) {
+    uint32_t number;
+    if (getentropy(&number, sizeof(number)) != 0)
+        die("cannot get a random number: %s", strerror(errno));
+    return number;
 }
 
 double seconds_now(void) {
-    return (double)clock_ms() / 1000;
+    return (double)clock_ns() / 1e9;
 }

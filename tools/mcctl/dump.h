@@ -1,5 +1,6 @@
 /* dump.h: a pass over a server's keys. It lists every item that is there from start to end; items
- * that come or go meanwhile may be listed or not.
+ * that come or go meanwhile may be listed or not. They come in the order of a hash of their keys,
+ * so the first of them are a random sample.
  *
  * The caller may be as slow as it likes. memcached 1.6.18 holds an item lock while its dump is
  * unread, which would stall its clients and mcctl's own reads. So a thread takes the list at full
@@ -7,17 +8,15 @@
 #pragma once
 
 #include "tools/mcctl/query.h"
-
-struct listed {
-    struct str key;
-    uint64_t cas;
-};
+#include "tools/mcctl/spool.h"
 
 struct dump;
 
-struct dump *dump_open(const struct server *server);
+/* Lists the server that `owner` is connected to. If that fails, the list ends early and `owner`
+ * fails with the same problem. Nothing is listed if `owner` has failed already. */
+struct dump *dump_open(struct wire *owner);
 
-/* False at the end. item->key lasts until the next call. Dies if the server refuses or fails. */
+/* False at the end. item->key lasts until the next call. */
 bool dump_next(struct dump *dump, struct listed *item);
 
 /* May be called before the end. */

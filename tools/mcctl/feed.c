@@ -1,11 +1,9 @@
 #include "tools/mcctl/feed.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
 #include "base/encode.h"
-#include "tools/mcctl/console.h"
 
 /* A stream that is this far behind counts as broken. That also bounds the queue of echoes. */
 #define MAX_BARRIERS_UNHEARD 50
@@ -17,7 +15,7 @@ static const char *const streams[] = {
 };
 
 static void subscribe(struct feed *feed, const struct server *server) {
-    wire_open(&feed->wire, server, WIRE_MUST_WORK);
+    wire_open(&feed->wire, server, WIRE_MAY_BREAK);
     struct str reply = wire_ask(&feed->wire, "watch %s", streams[feed->kind]);
     if (feed->kind == FEED_STORES_AND_DELETES && str_eq(reply, STR("ERROR"))) {
         feed->kind = FEED_STORES;
@@ -26,11 +24,11 @@ static void subscribe(struct feed *feed, const struct server *server) {
     if (!str_eq(reply, STR("OK")))
         wire_fail(&feed->wire, "cannot follow its changes (%s); --once copies an idle server",
                   printable(reply));
-    feed->wire.mode = WIRE_MAY_FAIL;
+    feed->wire.mode = WIRE_MAY_FAIL; /* A mangled stream is started again, and is no error. */
     feed->echoes.len = feed->echoes_heard = 0;
     feed->barriers_heard = feed->barriers_sent;
     feed->has_gap = false;
-    snprintf(feed->barrier_key, sizeof(feed->barrier_key), "mcctl:barrier:%08x", arc4random());
+    snprintf(feed->barrier_key, sizeof(feed->barrier_key), "mcctl:barrier:%08x", random_number());
 }
 
 static uint64_t lines_dropped(const struct server_stats *stats) {
@@ -39,6 +37,7 @@ static uint64_t lines_dropped(const struct server_stats *stats) {
 
 void feed_open(struct feed *feed, const struct server *server, const struct server_stats *stats) {
     *feed = (struct feed){.kind = stats->is_quickslab ? FEED_EVERYTHING : FEED_STORES_AND_DELETES,
+                          .barriers_sent = feed->barriers_sent,
                           .lines_dropped = lines_dropped(stats)};
     subscribe(feed, server);
 }
@@ -103,12 +102,16 @@ static bool parse_event(struct feed *feed, struct str line, struct event *event)
         feed->has_gap = true; /* `skipped=`, or a line that a gap has mangled */
         return false;
     }
-    if (event->type == EVENT_FLUSHED || event->type == EVENT_FLUSHED_PREFIX) {
+    bool is_flush = event->type == EVENT_FLUSHED || event->type == EVENT_FLUSHED_PREFIX;
+    struct str encoded = line_field(line, is_flush ? STR(" prefix=") : STR(" key="));
+    ssize_t length = percent_decode(encoded, feed->key, MAX_KEY);
+    event->key = (struct str){feed->key, (size_t)MAX(length, 0)};
+    if (is_flush) {
         str_to_u64(line_field(line, STR(" delay=")), &event->delay);
         return true;
     }
-    ssize_t length = percent_decode(line_field(line, STR(" key=")), feed->key, MAX_KEY);
-    event->key = (struct str){feed->key, (size_t)length};
+    event->is_delete =
+        event->type == EVENT_DELETED || str_eq(line_field(line, STR(" cmd=")), STR("delete"));
     return length > 0 && (event->type == EVENT_STORED || !is_echo(feed, event->key));
 }
 
@@ -118,7 +121,7 @@ bool feed_next(struct feed *feed, struct event *event) {
     for (struct str line; !feed->has_gap && wire_try_line(&feed->wire, &line);)
         if (parse_event(feed, line, event))
             return true;
-    if (!feed->has_gap && !wire_failed(&feed->wire))
+    if (!feed->has_gap || wire_failed(&feed->wire))
         return false;
 
     /* Echoes can no longer be matched, so start a new stream. */
@@ -136,6 +139,8 @@ void feed_check(struct feed *feed, struct wire *commands) {
         feed->has_gap |= ++feed->barriers_sent - feed->barriers_heard > MAX_BARRIERS_UNHEARD;
     } else if (feed->kind != FEED_NONE) {
         struct server_stats stats = query_stats(commands);
+        if (wire_failed(commands))
+            return;
         feed->has_gap |= lines_dropped(&stats) != feed->lines_dropped;
         feed->lines_dropped = lines_dropped(&stats);
     }

@@ -2,7 +2,9 @@
  *
  * The stream does not say who made a change, but it keeps the order of each connection's commands.
  * So mcctl queues its own writes, and a line that matches the oldest of them is dropped as an echo.
- * A barrier is a delete of a key that nobody uses: once its echo is back, so is all before it. */
+ *
+ * A barrier is a delete of a key that nobody uses. When its echo arrives, everything that happened
+ * before it has been reported. */
 #pragma once
 
 #include "tools/mcctl/query.h"
@@ -19,14 +21,15 @@ enum event_type {
     EVENT_CHANGED, /* `key` may have changed in any way */
     EVENT_STORED,
     EVENT_DELETED,
-    EVENT_FLUSHED, /* any number of keys are gone, or will be after `delay` */
+    EVENT_FLUSHED, /* any number of keys are gone, or will be after `delay` seconds */
     EVENT_FLUSHED_PREFIX,
     EVENT_LOST, /* changes were missed; the feed goes on from now */
 };
 
 struct event {
     enum event_type type;
-    struct str key;
+    struct str key; /* or the prefix that was flushed */
+    bool is_delete; /* any attempt to delete, empty or invalidate the item */
     uint64_t delay;
 };
 
@@ -43,7 +46,8 @@ struct feed {
     char key[MAX_KEY];
 };
 
-/* Dies if the server refuses to be watched. */
+/* Dies if the server refuses to be watched. If the connection breaks, now or later, feed->wire has
+ * failed, and the feed is silent until it has been closed and opened again. */
 void feed_open(struct feed *feed, const struct server *server, const struct server_stats *stats);
 
 /* Does nothing to a zeroed feed, and neither do the functions below. */

@@ -3,12 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/mcctl/console.h"
+#include "tools/mcctl/options.h"
 
 #define CHECK_SECONDS 0.1
+#define RECONNECT_SECONDS 0.02
 
-/* Of one server in one step. This bounds its queue of changed keys, and the echoes of our own
- * writes that a target must hold until the next step. */
+/* The most events that one step takes from one server. This bounds the queue of changed keys, and
+ * the number of mcctl's own writes that a target has to report before it is read again. */
 #define MAX_EVENTS 4096
 
 static void warn_of_blind_spots(const struct node *node) {
@@ -27,35 +28,40 @@ static void warn_of_blind_spots(const struct node *node) {
 void follow_start(struct follower *follower, struct job *job, bool is_live) {
     *follower = (struct follower){
         .job = job,
-        .batches = allocated(calloc(job->node_count, sizeof(struct batch *))),
         .feeds = allocated(calloc(job->node_count, sizeof(struct pollfd))),
+        .is_live = is_live,
     };
-    for (struct node *node = job->nodes; node < job->end; node++) {
-        follower->batches[node - job->nodes] = batch_new(job, node, CAUSE_CHANGE);
-        if (is_live && (node->from_index >= 0 || node->stats.is_quickslab))
-            feed_open(&node->feed, node->server, &node->stats);
+    for (struct node *node = job->nodes; node < job->end && is_live; node++) {
+        node_subscribe(node);
         warn_of_blind_spots(node);
     }
 }
 
-void follow_stop(struct follower *follower) {
-    for (struct node *node = follower->job->nodes; node < follower->job->end; node++) {
+void follow_unsubscribe(struct follower *follower) {
+    follower->is_live = false;
+    for (struct node *node = follower->job->nodes; node < follower->job->end; node++)
         feed_close(&node->feed);
-        batch_free(follower->batches[node - follower->job->nodes]);
-    }
-    free(follower->batches);
-    free(follower->feeds);
-    *follower = (struct follower){0};
 }
+
+void follow_stop(struct follower *follower) {
+    follow_unsubscribe(follower);
+    free(follower->feeds);
+}
+
+/* Events */
 
 static void on_key_event(struct job *job, struct node *node, const struct event *event) {
     struct route route = job_route(job, event->key);
     if (job_is_source(job, route, node)) {
+        struct buf *queue = event->is_delete ? &node->deleted : &node->changed;
         char length = (char)event->key.len;
-        buf_put(&node->changed, (struct str){&length, 1});
-        buf_put(&node->changed, event->key);
+        buf_put(queue, (struct str){&length, 1});
+        buf_put(queue, event->key);
+        if (event->type == EVENT_STORED)
+            ledger_record(&node->ledger, &(struct listed){.key = event->key});
     }
-    /* The original's stores include mcctl's own, and CAS protects them anyway. */
+    /* The original memcached reports mcctl's stores and the clients' alike. They can be ignored,
+     * since CAS protects a client's value. */
     if (job_is_target(job, route, node) && event->type != EVENT_STORED) {
         guard_claim(&node->guard, event->key);
         if (event->type == EVENT_DELETED ||
@@ -64,97 +70,190 @@ static void on_key_event(struct job *job, struct node *node, const struct event 
     }
 }
 
-/* Any of the node's keys may have changed. */
-static void on_sweeping_event(struct follower *follower, struct node *node,
-                              const struct event *event) {
-    const char *what = event->type == EVENT_LOST ? "dropped some changes" : "was flushed";
+/* A flush, or a gap in the feed: any of the node's keys may have changed. */
+static void on_server_event(struct follower *follower, struct node *node,
+                            const struct event *event) {
+    bool may_be_switched = follower->job->may_be_switched;
+    bool is_flush = event->type != EVENT_LOST;
+    const char *what = is_flush ? "was flushed" : "dropped some changes";
     if (event->type == EVENT_FLUSHED)
         node->flush_at = seconds_now() + (double)event->delay;
-    if (node->from_index >= 0 || (event->type != EVENT_LOST && !follower->job->may_be_switched)) {
+    if (is_flush && event->delay == 0 && node->from_index >= 0 && may_be_switched)
+        str_list_add(&node->flushed, event->key);
+    node->has_lost_items = false;
+
+    if (node->from_index >= 0 || (is_flush && !may_be_switched)) {
         if (!follower->needs_pass)
             tell_user("%s %s; repairing.", node->server->name, what);
         follower->needs_pass = true;
     }
-    if (node->to_index >= 0 && node->feed.kind == FEED_EVERYTHING &&
-        follower->job->may_be_switched && !node->guard.is_closed) {
-        warn_user("%s %s, so no more items are added there. If no client uses the targets yet, "
-                  "stop mcctl with SIGHUP and run it again.",
-                  node->server->name, what);
-        node->guard.is_closed = true;
-    }
+    if (node->to_index >= 0 && node->feed.kind == FEED_EVERYTHING && may_be_switched)
+        job_close_guard(node, what);
 }
 
 /* Returns whether there were any events. */
-static bool read_feed(struct follower *follower, struct node *node) {
-    struct event event;
-    size_t count = 0;
-    for (; count < MAX_EVENTS && feed_next(&node->feed, &event); count++) {
-        if (event.key.len > 0)
-            on_key_event(follower->job, node, &event);
-        else
-            on_sweeping_event(follower, node, &event);
-    }
-    return count > 0;
-}
-
-static void copy_changes(struct follower *follower, struct node *source) {
-    struct batch *batch = follower->batches[source - follower->job->nodes];
-    if (source->changed.failed)
-        die("out of memory");
-    for (struct str rest = buf_str(&source->changed); rest.len > 0;) {
-        struct str key = {rest.at + 1, (uint8_t)rest.at[0]};
-        batch_add(batch, key, job_route(follower->job, key));
-        rest = str_skip(rest, 1 + key.len);
-    }
-    batch_run(batch);
-    source->changed.len = 0;
-}
-
-/* Also notices a server that has gone, and keeps each connection from falling idle. */
-static void check_nodes(struct follower *follower) {
-    for (struct node *node = follower->job->nodes; node < follower->job->end; node++) {
-        if (node->feed.kind == FEED_NONE)
-            wire_ask(&node->wire, "mn");
-        feed_check(&node->feed, &node->wire);
-    }
-    follower->check_at = seconds_now() + CHECK_SECONDS;
-}
-
-/* Reads all feeds first, so that no add is made in ignorance of a delete that has arrived. */
-static bool apply_events(struct follower *follower) {
+static bool read_feeds(struct follower *follower) {
     bool had_events = false;
-    for (struct node *node = follower->job->nodes; node < follower->job->end; node++)
-        had_events |= read_feed(follower, node);
-    for (struct node *node = follower->job->nodes; node < follower->job->end; node++)
-        copy_changes(follower, node);
+    for (struct node *node = follower->job->nodes; node < follower->job->end; node++) {
+        struct event event;
+        for (size_t count = 0; count < MAX_EVENTS && feed_next(&node->feed, &event); count++) {
+            if (event.type < EVENT_FLUSHED)
+                on_key_event(follower->job, node, &event);
+            else
+                on_server_event(follower, node, &event);
+            had_events = true;
+        }
+    }
     return had_events;
 }
 
 static void await_events(struct follower *follower, double seconds) {
     struct job *job = follower->job;
-    for (struct node *node = job->nodes; node < job->end; node++)
-        follower->feeds[node - job->nodes] = (struct pollfd){
-            .fd = node->feed.kind == FEED_NONE ? -1 : node->feed.wire.fd, .events = POLLIN};
+    for (struct node *node = job->nodes; node < job->end; node++) {
+        bool is_open = node->feed.kind != FEED_NONE && !node_problem(node);
+        follower->feeds[node - job->nodes] =
+            (struct pollfd){.fd = is_open ? node->feed.wire.fd : -1, .events = POLLIN};
+    }
     poll(follower->feeds, job->node_count, (int)ceil(MIN(seconds, CHECK_SECONDS) * 1000));
 }
 
-void follow_step(struct follower *follower, double seconds) {
-    if (seconds_now() >= follower->check_at)
-        check_nodes(follower);
-    if (!apply_events(follower) && seconds > 0) {
-        await_events(follower, seconds);
-        apply_events(follower);
+static bool is_any_down(const struct job *job) {
+    for (const struct node *node = job->nodes; node < job->end; node++)
+        if (node_problem(node))
+            return true;
+    return false;
+}
+
+static void batch_queued_keys(struct job *job, struct node *source, const struct buf *queue,
+                              enum batch_cause cause) {
+    if (queue->failed)
+        die("out of memory");
+    for (struct str rest = buf_str(queue); rest.len > 0;) {
+        struct str key = {rest.at + 1, (uint8_t)rest.at[0]};
+        batch_add(job, source, cause, key, job_route(job, key));
+        rest = str_skip(rest, 1 + key.len);
     }
 }
 
+/* Reads all feeds first, so that no add is made in ignorance of a delete that has arrived.
+ * Returns whether there were any events. */
+static bool apply_events(struct follower *follower) {
+    struct job *job = follower->job;
+    bool had_events = read_feeds(follower);
+    for (struct node *node = job->nodes; node < job->end; node++) {
+        batch_queued_keys(job, node, &node->deleted, CAUSE_DELETE);
+        batch_queued_keys(job, node, &node->changed, CAUSE_CHANGE);
+    }
+    batches_run(job);
+    /* The pass after an outage finds the changes again, but not the deletes of clients' items. */
+    bool keeps_deletes = is_any_down(job);
+    for (struct node *node = job->nodes; node < job->end; node++) {
+        node->changed.len = 0;
+        if (!keeps_deletes)
+            node->deleted.len = 0;
+    }
+    return had_events;
+}
+
+/* Outages */
+
+/* A restarted server counts from zero, so its counters show whether the new feed missed a delete.
+ */
+static void on_comeback(struct follower *follower, struct node *node, enum comeback comeback) {
+    static const char *const news[] = {[RECONNECTED] = "is back",
+                                       [RESTARTED_WARM] = "has restarted with its items",
+                                       [RESTARTED_EMPTY] = "has restarted empty"};
+    bool missed_deletes = comeback == RECONNECTED || stats_removals(&node->stats) > 0;
+    tell_user("%s %s; repairing.", node->server->name, news[comeback]);
+    node->down_since = 0;
+
+    node->has_lost_items = !missed_deletes && (comeback == RESTARTED_EMPTY || node->has_lost_items);
+    if (comeback == RESTARTED_EMPTY && node->from_index >= 0) {
+        ledger_close(&node->ledger);
+        tell_user(missed_deletes ? "Clients have deleted unknown keys there, so the copies of "
+                                   "what it lost are removed."
+                                 : "The copies of what it lost are kept.");
+    }
+    /* If clients were using a target, their last deletes may have gone down with it. */
+    if (node->to_index >= 0 && follower->job->may_be_switched && follower->is_live &&
+        (missed_deletes || guard_has_claims(&node->guard)))
+        job_close_guard(node, "may have lost its report of a delete");
+}
+
+static void try_to_reconnect(struct follower *follower, struct node *node) {
+    if (node->down_since == 0) {
+        warn_user("%s: %s. Waiting up to %g s for it to come back.", node->server->name,
+                  node_problem(node), options.wait);
+        node->down_since = seconds_now();
+        follower->outages++;
+    }
+    enum comeback comeback = node_reconnect(node, follower->is_live);
+    if (comeback != STILL_DOWN)
+        on_comeback(follower, node, comeback);
+    else if (seconds_now() - node->down_since > options.wait)
+        die("%s: %s. Gave up after %g s; see --wait.", node->server->name, node_problem(node),
+            options.wait);
+}
+
+/* Returns when every node is up, or false after a signal. The feeds are read meanwhile: first what
+ * a broken one had delivered, and then the others, whose servers would drop lines if left alone. */
+static bool outlast_outage(struct follower *follower) {
+    struct job *job = follower->job;
+    while (is_any_down(job)) {
+        follower->needs_pass = true;
+        double retry_at = seconds_now() + RECONNECT_SECONDS;
+        do {
+            if (!read_feeds(follower))
+                await_events(follower, fmax(retry_at - seconds_now(), 0));
+            for (struct node *node = job->nodes; node < job->end; node++)
+                node->changed.len = 0;
+        } while (seconds_now() < retry_at);
+        if (job_is_interrupted(job))
+            return false;
+        for (struct node *node = job->nodes; node < job->end; node++)
+            if (node_problem(node))
+                try_to_reconnect(follower, node);
+    }
+    return true;
+}
+
+/* Steps */
+
+/* Sends each server a request. That finds gaps in the feeds and servers that have gone, and keeps
+ * the connections from being closed as idle. */
+static void check_nodes(struct follower *follower) {
+    for (struct node *node = follower->job->nodes; node < follower->job->end; node++) {
+        if (node->feed.kind != FEED_NONE)
+            feed_check(&node->feed, &node->wire);
+        else if (follower->is_live)
+            job_check_removals(follower->job, node);
+        else
+            wire_ask(&node->wire, "mn");
+    }
+    follower->check_at = seconds_now() + CHECK_SECONDS;
+}
+
+bool follow_step(struct follower *follower, double seconds) {
+    if (seconds_now() >= follower->check_at)
+        check_nodes(follower);
+    if (!apply_events(follower) && seconds > 0 && !is_any_down(follower->job)) {
+        await_events(follower, seconds);
+        apply_events(follower);
+    }
+    return outlast_outage(follower);
+}
+
 void follow_catch_up(struct follower *follower) {
-    /* Twice, since another thread's line can trail the first barrier. */
+    /* A server's threads report independently, so a change can be reported just after a barrier
+     * that was sent later. A second barrier covers that. */
     for (int round = 0; round < 2; round++) {
         check_nodes(follower);
-        apply_events(follower);
+        if (!follow_step(follower, 0))
+            return;
         for (struct node *node = follower->job->nodes; node < follower->job->end; node++)
             for (uint64_t sent = node->feed.barriers_sent; node->feed.barriers_heard < sent;)
-                follow_step(follower, CHECK_SECONDS);
+                if (!follow_step(follower, CHECK_SECONDS))
+                    return;
     }
 }
 

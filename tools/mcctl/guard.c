@@ -38,6 +38,10 @@ bool guard_is_claimed(const struct guard *guard, struct str key) {
     return true;
 }
 
+bool guard_has_claims(const struct guard *guard) {
+    return guard->claimed != NULL;
+}
+
 bool guard_allows(const struct guard *guard, struct str key) {
     return !guard->is_closed && !guard_is_claimed(guard, key);
 }

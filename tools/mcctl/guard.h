@@ -1,7 +1,7 @@
 /* guard.h: the keys that clients have touched on a target, and that mcctl must not add there.
  *
  * CAS protects a client's value, but a delete leaves nothing to compare with. The guard remembers
- * such keys in fixed memory. It forgets none, but may take a key for one of them. */
+ * such keys, as claims, in fixed memory. It forgets none, but may take another key for one. */
 #pragma once
 
 #include "base/str.h"
@@ -17,6 +17,7 @@ void guard_free(struct guard *guard);
 
 void guard_claim(struct guard *guard, struct str key);
 bool guard_is_claimed(const struct guard *guard, struct str key);
+bool guard_has_claims(const struct guard *guard);
 
 /* Whether the key may be added. */
 bool guard_allows(const struct guard *guard, struct str key);

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -19,7 +20,20 @@ static uint64_t hash_name(const struct server *server) {
 }
 
 mark_t mark_for_source(const struct server *source) {
-    return (mark_t)(MARK_SETTLED + 1 + hash_name(source) % (UINT16_MAX - MARK_SETTLED));
+    uint64_t mark = MARK_SETTLED + 1 + hash_name(source) % (UINT16_MAX - MARK_SETTLED);
+    return (mark_t)MAX(mark, MARK_RETIRED + 1);
+}
+
+static bool names_one_of(mark_t mark, const struct server_list *servers) {
+    for (size_t i = 0; i < servers->count; i++)
+        if (mark == mark_for_source(&servers->at[i]))
+            return true;
+    return false;
+}
+
+bool mark_is_leftover(mark_t mark, const struct server_list *from, const struct server_list *to) {
+    return mark == MARK_RETIRED ||
+           (mark > MARK_RETIRED && (names_one_of(mark, from) || names_one_of(mark, to)));
 }
 
 /* CAS values start again when a server does, so the name holds its process id and start time. */
@@ -32,7 +46,7 @@ static char *file_path(const struct server *server, const struct server_stats *s
     else if (home && *home)
         buf_printf(&path, "%s/.local/state", home);
     else
-        die("%s: this old server needs a file for mcctl's marks; set XDG_STATE_HOME", server->name);
+        return string_of(STR(""));
     buf_printf(&path, "/mcctl/%016" PRIx64 "-%" PRIu64 "-%" PRIu64, hash_name(server), stats->pid,
                stats->time - stats->uptime);
     return allocated(path.data);
@@ -43,6 +57,8 @@ static _Noreturn void die_of_file(const struct marks *marks) {
 }
 
 static void create_file(struct marks *marks) {
+    if (!*marks->path)
+        die("a server as old as memcached 1.6.18 needs a file for marks; set XDG_STATE_HOME");
     for (char *slash = marks->path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
         mkdir(marks->path, 0700); /* If this matters, open() fails. */
@@ -54,7 +70,7 @@ static void create_file(struct marks *marks) {
 }
 
 void marks_open(struct marks *marks, struct wire *target, const struct server_stats *stats) {
-    *marks = (struct marks){.fd = -1, .serial = arc4random()};
+    *marks = (struct marks){.fd = -1, .serial = random_number()};
     if (!str_starts_with(wire_ask(target, "mg mcctl:probe E1"), STR("CLIENT_ERROR")))
         return;
     marks->path = file_path(target->server, stats);
@@ -78,7 +94,11 @@ mark_t marks_lookup(const struct marks *marks, uint64_t cas) {
     return mark;
 }
 
-void marks_put_flags(struct marks *marks, struct buf *request, mark_t mark) {
+bool marks_promise_value(uint64_t cas) {
+    return cas >> SIGNATURE_SHIFT == SIGNATURE && cas & 1;
+}
+
+void marks_put_flags(struct marks *marks, struct buf *request, mark_t mark, bool has_value) {
     if (marks->path) {
         if (marks->fd < 0)
             create_file(marks);
@@ -86,7 +106,7 @@ void marks_put_flags(struct marks *marks, struct buf *request, mark_t mark) {
     } else {
         buf_put(request, STR(" E"));
         buf_put_u64(request, (uint64_t)SIGNATURE << SIGNATURE_SHIFT | (uint64_t)mark << MARK_SHIFT |
-                                 marks->serial++);
+                                 (uint32_t)(marks->serial++ << 1) | has_value);
     }
 }
 
@@ -97,7 +117,11 @@ void marks_note_reply(struct marks *marks, struct str reply, mark_t mark) {
 }
 
 bool marks_record(struct marks *marks, uint64_t cas, mark_t mark) {
-    if (marks->path && pwrite(marks->fd, &mark, sizeof(mark), (off_t)(cas * sizeof(mark))) < 0)
+    if (!marks->path)
+        return false;
+    if (marks->fd < 0)
+        create_file(marks);
+    if (pwrite(marks->fd, &mark, sizeof(mark), (off_t)(cas * sizeof(mark))) < 0)
         die_of_file(marks);
-    return marks->path != NULL;
+    return true;
 }

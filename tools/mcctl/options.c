@@ -1,6 +1,7 @@
 #include "tools/mcctl/options.h"
 
 #include <getopt.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +9,9 @@
 #include "tools/mcctl/console.h"
 #include "tools/mcctl/placement.h"
 
-#define MAX_NUMBER 1000000000
+#define MAX_NUMBER UINT32_MAX
+#define MIN_SECONDS 0.001
+#define MAX_SECONDS 1000000
 
 struct options options;
 
@@ -20,7 +23,8 @@ enum {
 #define FOR(name) (1U << COMMAND_##name)
 #define ALL (~0U)
 #define MOVERS (FOR(rebalance) | FOR(copy))
-#define CONNECTORS (MOVERS | FOR(keys) | FOR(top))
+#define RESIZERS (FOR(plan) | FOR(rebalance))
+#define PLACERS (RESIZERS | FOR(locate) | FOR(get) | FOR(set) | FOR(delete))
 
 static const struct command {
     const char *name;
@@ -39,12 +43,15 @@ static const struct option_row {
     const char *name;
     const char *argument;
     const char *help;
+    const char *variable; /* of the environment, which stands in if the option is not given */
     const char *initial;
+    const char *impatient_initial; /* the default for the commands in `impatient` */
     void *field;
     uint64_t min;
-    enum { FLAG, NUMBER, TEXT, LIST } kind;
+    enum { FLAG, NUMBER, SECONDS, TEXT, TEXTS, ACTION, LIST } kind;
     unsigned commands;
     unsigned required_by; /* those of them that take no default */
+    unsigned impatient;
 } rows[] = {
 #define OPTION(field_, name_, kind_, argument_, commands_, help_, ...)                             \
     {.field = &options.field_,                                                                     \
@@ -59,6 +66,12 @@ static const struct option_row {
 
 static bool is_required(const struct option_row *row, const struct command *command) {
     return row->commands & row->required_by & command->bit;
+}
+
+static const char *default_of(const struct option_row *row, const struct command *command) {
+    if (command && is_required(row, command))
+        return NULL;
+    return command && row->impatient & command->bit ? row->impatient_initial : row->initial;
 }
 
 static void print_usage(const struct command *command) {
@@ -79,12 +92,15 @@ static _Noreturn void print_help(const struct command *only) {
         if (only && !(row->commands & only->bit))
             continue;
         printf("  --%s %-*s %s", row->name, 16 - (int)strlen(row->name), row->argument, row->help);
-        if (row->initial && !(only && is_required(row, only)))
-            printf(" Default: %s.", row->initial);
+        if (row->variable)
+            printf(" Or set %s.", row->variable);
+        if (default_of(row, only))
+            printf(" Default: %s.", default_of(row, only));
         putchar('\n');
     }
-    printf("\nLIST: host:port[:weight] or /socket/path[:weight], separated by commas.\nP: %s.\n",
-           placement_names());
+    printf("\nLIST: host:port[:weight] or /socket/path[:weight], separated by commas; or @FILE.\n"
+           "P: auto, %s.\n",
+           rule_names());
     exit(EXIT_SUCCESS);
 }
 
@@ -96,63 +112,97 @@ static void set_option(const struct option_row *row, const char *text) {
     case TEXT:
         *(option_TEXT *)row->field = text;
         break;
+    case TEXTS:
+        str_list_add(row->field, str_of(text));
+        break;
+    case ACTION:
+        if (!str_is(str_of(text), "keep") && !str_is(str_of(text), "delete"))
+            die("--%s needs keep or delete, not '%s'", row->name, text);
+        *(option_ACTION *)row->field =
+            str_is(str_of(text), "keep") ? MISPLACED_KEEP : MISPLACED_DELETE;
+        break;
+    case SECONDS: {
+        char *end;
+        double seconds = *(option_SECONDS *)row->field = strtod(text, &end);
+        if (*end || !(seconds >= MIN_SECONDS && seconds <= MAX_SECONDS))
+            die("--%s needs a number of seconds from %g to %d, not '%s'", row->name, MIN_SECONDS,
+                MAX_SECONDS, text);
+        break;
+    }
     case LIST:
         *(option_LIST *)row->field = servers_parse(text);
         break;
     case NUMBER: {
         option_NUMBER *number = row->field;
         if (!str_to_u64(str_of(text), number) || *number < row->min || *number > MAX_NUMBER)
-            die("--%s needs a whole number from %d to %d, not '%s'", row->name, (int)row->min,
+            die("--%s needs a whole number from %" PRIu64 " to %u, not '%s'", row->name, row->min,
                 MAX_NUMBER, text);
     }
     }
 }
 
 static const struct command *find_command(const char *name) {
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0)
-        print_help(NULL);
-    if (strcmp(name, "--version") == 0) {
-        puts("mcctl (" PACKAGE_NAME ") " PACKAGE_VERSION);
-        exit(EXIT_SUCCESS);
-    }
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
             return &commands[i];
     die("'%s' is not a command; see mcctl --help", name);
 }
 
-static void read_options(const struct command *command, int argc, char **argv) {
-    enum { FIRST_ROW = 256 }; /* getopt's code for rows[0], above those of the short options */
-    struct option known[COUNT_OF(rows) + 2] = {{"help", no_argument, NULL, 'h'}};
-    const char *given[COUNT_OF(rows)] = {0};
+/* Sets the options that are given, wherever they stand among the operands, and notes which they
+ * are. Returns whether --help is one of them. */
+static bool read_options(int argc, char **argv, bool given[]) {
+    enum { VERSION_CODE = 256, FIRST_ROW }; /* getopt's codes, above those of the short options */
+    struct option known[COUNT_OF(rows) + 3] = {{"help", no_argument, NULL, 'h'},
+                                               {"version", no_argument, NULL, VERSION_CODE}};
     for (int i = 0; i < (int)COUNT_OF(rows); i++)
-        known[i + 1] = (struct option){rows[i].name, rows[i].kind != FLAG, NULL, FIRST_ROW + i};
+        known[i + 2] = (struct option){rows[i].name, rows[i].kind != FLAG, NULL, FIRST_ROW + i};
 
-    optind = 2;
+    bool wants_help = false;
     for (int code; (code = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
-        if (code == 'h')
-            print_help(command);
-        if (code < FIRST_ROW)
-            die("see mcctl %s --help", command->name);
-        given[code - FIRST_ROW] = optarg ? optarg : "";
+        if (code == 'h') {
+            wants_help = true;
+        } else if (code == VERSION_CODE) {
+            puts("mcctl (" PACKAGE_NAME ") " PACKAGE_VERSION);
+            exit(EXIT_SUCCESS);
+        } else if (code < FIRST_ROW) {
+            die("see mcctl --help");
+        } else {
+            given[code - FIRST_ROW] = true;
+            set_option(&rows[code - FIRST_ROW], optarg ? optarg : "");
+        }
     }
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        if (given[i] && !(rows[i].commands & command->bit))
-            die("%s does not take --%s", command->name, rows[i].name);
-        if (!given[i] && is_required(&rows[i], command))
-            die("%s needs --%s %s", command->name, rows[i].name, rows[i].argument);
-        if (given[i] || rows[i].initial)
-            set_option(&rows[i], given[i] ? given[i] : rows[i].initial);
-    }
+    return wants_help;
+}
+
+/* Sets an option that was not given from the environment, or else to its default. */
+static void fill_in(const struct option_row *row, const struct command *command) {
+    const char *text = row->variable ? getenv(row->variable) : NULL;
+    if (!text || !*text)
+        text = default_of(row, command);
+    if (text)
+        set_option(row, text);
+    else if (is_required(row, command))
+        die("%s needs --%s %s", command->name, row->name, row->argument);
 }
 
 command_fn *options_parse(int argc, char **argv) {
-    if (argc < 2)
+    bool given[COUNT_OF(rows)] = {0};
+    bool wants_help = read_options(argc, argv, given);
+    const struct command *command = optind < argc ? find_command(argv[optind]) : NULL;
+    if (wants_help)
+        print_help(command);
+    if (!command)
         die("name a command; see mcctl --help");
-    const struct command *command = find_command(argv[1]);
-    read_options(command, argc, argv);
-    options.operands = argv + optind;
-    options.operand_count = argc - optind;
+
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        bool is_taken = rows[i].commands & command->bit;
+        if (given[i] && !is_taken)
+            die("%s does not take --%s", command->name, rows[i].name);
+        if (!given[i] && is_taken)
+            fill_in(&rows[i], command);
+    }
+    options.operands = argv + optind + 1;
+    options.operand_count = argc - optind - 1;
     if (options.operand_count < command->min_operands)
         die("%s needs %s", command->name, command->operands);
     if (options.operand_count > command->max_operands)

@@ -1,11 +1,15 @@
 /* options.h: the command line, as declared in commands.def and options.def. */
 #pragma once
 
+#include "tools/mcctl/memory.h"
 #include "tools/mcctl/servers.h"
 
 typedef bool option_FLAG;
 typedef uint64_t option_NUMBER;
+typedef double option_SECONDS;
 typedef const char *option_TEXT; /* NULL if not given */
+typedef enum { MISPLACED_REFUSE, MISPLACED_KEEP, MISPLACED_DELETE } option_ACTION;
+typedef struct str_list option_TEXTS;
 typedef struct server_list option_LIST;
 
 struct options {

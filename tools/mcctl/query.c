@@ -35,6 +35,10 @@ struct server_stats query_stats(struct wire *wire) {
     return stats;
 }
 
+uint64_t stats_removals(const struct server_stats *stats) {
+    return stats->delete_hits + stats->delete_misses + stats->cmd_flush + stats->cmd_flush_prefix;
+}
+
 struct str line_field(struct str line, struct str name) {
     const char *found = memmem(line.at, line.len, name.at, name.len);
     if (!found)

@@ -1,17 +1,14 @@
 /* query.h: what a server reports about itself. */
 #pragma once
 
+#include "tools/mcctl/console.h"
 #include "tools/mcctl/wire.h"
 
-#define MAX_KEY 250
-
-/* Stats that mcctl uses, from `stats`. One that the server lacks reads as 0. */
+/* The lines of `stats` that mcctl uses. One that the server lacks reads as 0. */
 /* clang-format off */
 #define SERVER_STATS(X)                                                                            \
-    X(pid) X(time) X(uptime) X(curr_items) X(bytes) X(limit_maxbytes) X(evictions)                 \
-    X(curr_connections) X(cmd_get) X(cmd_set) X(cmd_touch) X(cmd_flush) X(get_hits) X(get_misses)  \
-    X(delete_hits) X(delete_misses) X(incr_hits) X(incr_misses) X(decr_hits) X(decr_misses)        \
-    X(log_worker_dropped) X(log_watcher_skipped)
+    X(pid) X(time) X(uptime) X(curr_items) X(total_items) X(cmd_flush) X(cmd_flush_prefix)         \
+    X(delete_hits) X(delete_misses) X(log_worker_dropped) X(log_watcher_skipped)
 /* clang-format on */
 
 struct server_stats {
@@ -22,6 +19,9 @@ struct server_stats {
 };
 
 struct server_stats query_stats(struct wire *wire);
+
+/* The deletes and flushes that the server has been sent, whatever came of them. */
+uint64_t stats_removals(const struct server_stats *stats);
 
 /* Asks for `stats <report>`. Then stats_next() must be called until it returns false, which it
  * does at once if the server has no such report. */

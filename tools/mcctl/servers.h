@@ -16,7 +16,7 @@ struct server_list {
 };
 
 /* Reads host:port[:weight] entries between commas or line ends, or dies naming the bad one.
- * The list is never freed. */
+ * "@PATH" reads them from a file, where # starts a comment. The list is never freed. */
 struct server_list servers_parse(const char *text);
 
 /* The position of the server with that name, or -1. */

@@ -7,6 +7,8 @@
 
 #include "tools/mcctl/options.h"
 
+static SSL_CTX *context;
+
 static const char *library_error(void) {
     unsigned long code = ERR_peek_error();
     if (ERR_SYSTEM_ERROR(code))
@@ -20,8 +22,8 @@ static void check_loaded(int status, const char *path) {
         die("cannot use %s: %s", path, library_error());
 }
 
-static SSL_CTX *new_context(void) {
-    SSL_CTX *context = allocated(SSL_CTX_new(TLS_client_method()));
+void tls_setup(void) {
+    context = allocated(SSL_CTX_new(TLS_client_method()));
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
@@ -37,13 +39,9 @@ static SSL_CTX *new_context(void) {
                      options.tls_cert);
         check_loaded(SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM), key);
     }
-    return context;
 }
 
 SSL *tls_start(int fd, const char *host) {
-    static SSL_CTX *context;
-    if (!context)
-        context = new_context();
     SSL *tls = allocated(SSL_new(context));
     bool is_address = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host);
     if (!SSL_set_fd(tls, fd) ||

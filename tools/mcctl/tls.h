@@ -9,6 +9,9 @@ struct ssl_st;
 
 #ifdef HAVE_OPENSSL
 
+/* Loads the certificates, or dies. */
+void tls_setup(void);
+
 /* The first read or write shakes hands, and checks the certificate against `host`. */
 struct ssl_st *tls_start(int fd, const char *host);
 void tls_free(struct ssl_st *tls);
@@ -21,7 +24,8 @@ const char *tls_problem(const struct ssl_st *tls);
 
 #else
 
-#define tls_start(fd, host) (die("this mcctl was built without TLS"), (void)(host), NULL)
+#define tls_setup() die("this mcctl was built without TLS")
+#define tls_start(fd, host) NULL
 #define tls_free(tls) ((void)0)
 #define tls_read(tls, room, size, wait_for) (-1)
 #define tls_write(tls, bytes, wait_for) (-1)

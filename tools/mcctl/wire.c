@@ -16,37 +16,63 @@
 
 #define READ_SIZE (64 * KB)
 #define MAX_LINE (64 * KB)
+#define AUTH_VARIABLE "MCCTL_AUTH"
 
-void wire_fail(struct wire *wire, const char *format, ...) {
+static char *credentials; /* "user password", or NULL */
+
+static void record_failure(struct wire *wire, bool is_broken, const char *format,
+                           va_list arguments) {
     if (wire_failed(wire))
         return;
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(wire->problem, sizeof(wire->problem), format, arguments);
-    va_end(arguments);
-    if (wire->mode == WIRE_MUST_WORK)
+    wire->is_broken = is_broken;
+    if (wire->mode == WIRE_MUST_WORK || (wire->mode == WIRE_MAY_BREAK && !is_broken))
         die("%s: %s", wire->server->name, wire->problem);
 }
 
-static bool became_ready(int fd, short events) {
+void wire_fail(struct wire *wire, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    record_failure(wire, false, format, arguments);
+    va_end(arguments);
+}
+
+PRINTF_LIKE(2) static void wire_break(struct wire *wire, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    record_failure(wire, true, format, arguments);
+    va_end(arguments);
+}
+
+void wire_share_failure(struct wire *wire, const struct wire *other) {
+    if (other->is_broken)
+        wire_break(wire, "%s", other->problem);
+    else if (wire_failed(other))
+        wire_fail(wire, "%s", other->problem);
+}
+
+static bool became_ready(const struct wire *wire, int fd, short events) {
     struct pollfd waiting = {.fd = fd, .events = events};
-    struct timespec timeout = {.tv_sec = (time_t)options.timeout};
-    return TEMP_FAILURE_RETRY(ppoll(&waiting, 1, &timeout, NULL)) > 0;
+    int ready;
+    do
+        ready = poll(&waiting, 1, (int)(wire->timeout * 1000));
+    while (ready < 0 && errno == EINTR);
+    return ready > 0;
 }
 
 static void await(struct wire *wire, short events) {
-    if (!wire_failed(wire) && !became_ready(wire->fd, events))
-        wire_fail(wire, "no answer within %d s", (int)options.timeout);
+    if (!wire_failed(wire) && !became_ready(wire, wire->fd, events))
+        wire_break(wire, "no answer within %g s", wire->timeout);
 }
 
 /* Takes the result of a read or write, and returns the bytes that it moved. */
 static size_t bytes_moved(struct wire *wire, ssize_t result) {
     if (result == 0)
-        wire_fail(wire, "closed the connection");
+        wire_break(wire, "closed the connection");
     else if (result < 0 && errno == EPROTO && wire->tls)
-        wire_fail(wire, "TLS failed: %s", tls_problem(wire->tls));
+        wire_break(wire, "TLS failed: %s", tls_problem(wire->tls));
     else if (result < 0 && errno != EAGAIN)
-        wire_fail(wire, "%s", strerror(errno));
+        wire_break(wire, "%s", strerror(errno));
     return result > 0 ? (size_t)result : 0;
 }
 
@@ -111,6 +137,8 @@ struct str wire_line(struct wire *wire) {
     struct str line = STR("");
     while (!wire_failed(wire) && !take_line(wire, &line))
         await_more(wire);
+    if (wire_failed(wire))
+        wire->out.len = 0;
     return line;
 }
 
@@ -150,7 +178,7 @@ static int connect_to(struct wire *wire, const struct sockaddr *address, socklen
     int error = connect(fd, address, size) == 0 ? 0 : errno;
     if (error == EINPROGRESS) {
         error = ETIMEDOUT;
-        if (became_ready(fd, POLLOUT))
+        if (became_ready(wire, fd, POLLOUT))
             getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
     }
     if (error)
@@ -176,7 +204,7 @@ static int connect_tcp(struct wire *wire) {
     int error = getaddrinfo(wire->server->host, port,
                             &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (error) {
-        wire_fail(wire, "cannot resolve the name: %s", gai_strerror(error));
+        wire_break(wire, "cannot resolve the name: %s", gai_strerror(error));
         return 0;
     }
     for (const struct addrinfo *next = found; next && wire->fd < 0; next = next->ai_next)
@@ -187,39 +215,47 @@ static int connect_tcp(struct wire *wire) {
     return error;
 }
 
-/* "user password", from the first line of --auth-file that is not blank. */
-static const char *read_credentials(void) {
-    FILE *file = fopen(options.auth_file, "r");
-    if (!file)
-        die("cannot read %s: %s", options.auth_file, strerror(errno));
-    char *line = NULL;
-    size_t room = 0;
-    struct str entry = STR("");
-    while (entry.len == 0 && getline(&line, &room, file) > 0) {
-        struct str text = str_of(line);
-        entry = next_typed_line(&text);
-    }
-    fclose(file);
-
+/* Takes user:password from the first line of `text` that is not blank. */
+static void set_credentials(struct str text, const char *origin) {
+    struct str entry = next_typed_line(&text);
     struct str user = str_trim(str_cut(&entry, ':'));
     struct str password = str_trim(entry);
     if (user.len == 0 || password.len == 0)
-        die("%s must start with a line of user:password", options.auth_file);
-    struct buf credentials = {0};
-    buf_printf(&credentials, "%.*s %.*s", (int)user.len, user.at, (int)password.len, password.at);
-    free(line);
-    return allocated(credentials.data);
+        die("%s must start with a line of user:password", origin);
+    struct buf joined = {0};
+    buf_printf(&joined, "%.*s %.*s", (int)user.len, user.at, (int)password.len, password.at);
+    credentials = allocated(joined.data);
 }
 
-/* A login looks like a `set`, and a server that wants none would store the password. So ask. */
-static void greet(struct wire *wire, const char *credentials) {
+static bool uses_tls(void) {
+    return options.tls || options.tls_ca || options.tls_cert || options.tls_key;
+}
+
+void wire_setup(void) {
+    const char *variable = getenv(AUTH_VARIABLE);
+    if (options.auth_file) {
+        struct buf file = {0};
+        if (!buf_read_file(&file, options.auth_file, MAX_LINE))
+            die("cannot read %s: %s", options.auth_file, strerror(errno));
+        set_credentials(buf_str(&file), options.auth_file);
+        buf_free(&file);
+    } else if (variable && *variable) {
+        set_credentials(str_of(variable), AUTH_VARIABLE);
+    }
+    if (uses_tls())
+        tls_setup();
+}
+
+/* Logs in only if the server demands it. A login looks like a `set`, so a server that wants none
+ * would store the password as an item. */
+static void greet(struct wire *wire) {
     struct str reply = wire_ask(wire, "version");
     if (str_starts_with(reply, STR("VERSION ")))
         return;
     if (!str_eq(reply, STR("CLIENT_ERROR unauthenticated"))) {
         wire_fail(wire, "does not speak the memcached text protocol: %s", printable(reply));
     } else if (!credentials) {
-        wire_fail(wire, "needs a login; give --auth-file");
+        wire_fail(wire, "needs a login; give --auth-file or set " AUTH_VARIABLE);
     } else {
         reply = wire_ask(wire, "set auth 0 0 %zu\r\n%s", strlen(credentials), credentials);
         if (!str_eq(reply, STR("STORED")))
@@ -228,19 +264,15 @@ static void greet(struct wire *wire, const char *credentials) {
 }
 
 void wire_open(struct wire *wire, const struct server *server, enum wire_mode mode) {
-    static const char *credentials;
-    if (options.auth_file && !credentials)
-        credentials = read_credentials();
-
-    *wire = (struct wire){.server = server, .mode = mode, .fd = -1};
+    *wire = (struct wire){.server = server, .mode = mode, .fd = -1, .timeout = options.timeout};
     int error = server->port ? connect_tcp(wire) : connect_unix(wire);
     if (error)
-        wire_fail(wire, "cannot connect: %s", strerror(error));
+        wire_break(wire, "cannot connect: %s", strerror(error));
     if (wire_failed(wire))
         return;
-    if (options.tls || options.tls_ca || options.tls_cert || options.tls_key)
+    if (uses_tls())
         wire->tls = tls_start(wire->fd, server->port ? server->host : "localhost");
-    greet(wire, credentials);
+    greet(wire);
 }
 
 void wire_close(struct wire *wire) {
