@@ -25,9 +25,10 @@ struct command {
     struct str name;
     request_handler *run;
     const char *usage;
-    enum access access;
-    /* For a command whose arguments decide what it needs: corrects the demand made from the row. */
+    /* For a command whose arguments decide what it needs: corrects the demand made from `access`.
+     */
     void (*refine)(struct request *request, struct demand *demand);
+    enum access access;
     enum command_kind kind;
     enum command_form form;
     uint8_t min_args, max_args; /* without the name and noreply */

@@ -65,9 +65,9 @@ struct opcode {
     request_handler *run;
     enum access access;
     enum command_kind kind;
+    enum presence key;
     uint8_t extras_length;
     bool extras_optional;
-    enum presence key;
     bool has_value;
     bool quiet; /* a get hides its misses, and any other its successes */
     /* For handlers that several opcodes share. */

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness import HOST, MB, Op, free_port, run, wait_until
+from harness import HOST, MB, Op, free_port, run
 from test_login import PLAIN_ADA, saslauthd  # noqa: F401
 from test_metrics import fetch
 
@@ -73,12 +73,13 @@ def test_a_get_that_waits_for_its_client_is_slow(start, port):
 
 
 def test_a_wait_is_always_timed_and_named(start, saslauthd):  # noqa: F811
-    daemon = start("-S", clock=True, env=saslauthd.env)
+    daemon = start("-S", "-t", 1, clock=True, env=saslauthd.env)
     client = daemon.connect()
     for _ in range(500):  # These use up what is timed without sampling.
         client.call(Op.VERSION)
     client.send(PLAIN_ADA)
     check = saslauthd.accept()
+    daemon.connect().call(Op.VERSION)  # Now the worker has noted the time.
     daemon.advance(0.5)
     saslauthd.answer(check)
     assert client.reply().status == 0
@@ -94,9 +95,15 @@ def test_the_slow_log_keeps_the_newest(start):
         client.ask(f"mg k{number}")
     assert [entry["key"] for entry in slow_log(client)] == [f"k{n}" for n in range(149, 21, -1)]
     client.ask("flush_prefix k")
-    assert wait_until(lambda: slow_log(client))[0].items() >= {
-        "command": "flush_prefix", "reason": "walk"}.items()
+    assert slow_log(client)[0].items() >= {"command": "flush_prefix", "reason": "walk"}.items()
 
 
 def test_x_hides_the_slow_log(start):
     assert start("-X").connect().ask("stats slowlog") == b"CLIENT_ERROR stats slowlog not allowed"
+
+
+def test_timing_can_be_switched_off(start):
+    client = start("--slow-time", 0, "-o", "no_command_timing").connect()
+    client.ask("mg k")
+    client.ask("flush_prefix k")
+    assert client.stats("latency")["get:count"] == 0 and slow_log(client) == []

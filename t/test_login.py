@@ -212,7 +212,8 @@ def test_sasl_conf_path_may_name_the_file(start, sasl_folder):
 
 
 def test_sasl_from_a_password_file(start, passwords):
-    passwords.write_text(f"ada@{socket.gethostname()}:secret\nbob:other:::::::\neve@elsewhere:third")
+    passwords.write_text(f"ada@{socket.gethostname()}:secret\n"
+                         "bob:other:::::::\neve@elsewhere:third")
     client = start("-S", env={"MEMCACHED_SASL_PWDB": passwords}).connect()
     assert [plain(client), plain(client, "bob", "other"), plain(client, "eve", "third")] == [
         0, 0, REFUSED]

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 
 from harness import HOST, PATIENCE, ROOT, accepts, free_port, run, wait_until
-from test_metrics import fetch
+from test_metrics import daemon, fetch, port  # noqa: F401
 
 ALERTS = ROOT / "monitoring/alerts.yml"
 DASHBOARD = ROOT / "monitoring/dashboard.json"
@@ -65,23 +65,13 @@ def test_each_alert_fires_on_its_trouble_alone(tmp_path):
     run("promtool", "test", "rules", tmp_path / "cases")
 
 
-@pytest.fixture
-def port():
-    return free_port()
-
-
-@pytest.fixture
-def daemon(start, port):
-    return start(f"--metrics={HOST}:{port}")
-
-
-def test_the_alerts_use_metrics_that_exist(daemon, port):
+def test_the_alerts_use_metrics_that_exist(daemon, port):  # noqa: F811
     served = set(re.findall(r"^\w+", fetch(port, "/metrics")[1], re.MULTILINE))
     assert set(re.findall(r"memcached_\w+", ALERTS.read_text())) <= served
 
 
 @pytest.fixture
-def query(daemon, port, tmp_path):
+def query(daemon, port, tmp_path):  # noqa: F811
     """query(expression) gives the numbers that a Prometheus which scrapes the daemon answers."""
     config, web_port = tmp_path / "prometheus.yml", free_port()
     config.write_text(json.dumps({"rule_files": [str(ALERTS)], "scrape_configs": [{

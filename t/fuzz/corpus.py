@@ -21,7 +21,7 @@ WITH_LOGIN, WITH_GRANTS = b"\5\0", b"\6\0"
 OTHER_SEEDS = {
     "text": [WITH_LOGIN + b"get k\r\nset a 0 0 10\r\nada secret\r\nget k\r\n",
              WITH_GRANTS + b"set a 0 0 10\r\nada secret\r\nset k 0 0 1\r\nv\r\nset r 0 0 1\r\nv\r\n"
-             b"get k r x k\r\nms eA== 1 b\r\nv\r\nmg r N1\r\nflush_all\r\nstats slowlog\r\nwatch\r\n",
+             b"get k r x k\r\nms eA== 1 b\r\nv\r\nmg r N1\r\nflush_all\r\nstats slowlog\r\n",
              b"\4\0set a:b 0 0 1\r\nv\r\nstats detail dump\r\nstats sizes\r\nstats slabs\r\n"
              b"stats items\r\nstats settings\r\nstats conns\r\nstats cachedump 1 0\r\n"
              b"lru_crawler metadump all\r\nlru_crawler mgdump hash\r\ncache_memlimit 2\r\n"
