@@ -1,5 +1,6 @@
 """Fixtures for every test under t/. Each daemon is stopped, and its exit checked, afterwards."""
 import contextlib
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,9 +14,19 @@ from harness import IS_ROOT, MEMCACHED, STOCK_MEMCACHED, Certificates, Daemon  #
 
 @pytest.fixture
 def start():
-    """start(*flags, **options) gives a running Daemon."""
+    """start(*flags, **options) gives a running Daemon.
+
+    It skips the test if a flag needs a library that the build was configured without.
+    """
     with contextlib.ExitStack() as daemons:
-        yield lambda *flags, **options: daemons.enter_context(Daemon(*flags, **options))
+        def start_one(*flags, **options):
+            try:
+                return daemons.enter_context(Daemon(*flags, **options))
+            except AssertionError as refusal:
+                if missing := re.search(r".*not supported by this build", str(refusal)):
+                    pytest.skip(missing[0])
+                raise
+        yield start_one
 
 
 @pytest.fixture

@@ -1,4 +1,6 @@
 """The rarer forms of -l and -s, and their refusals. The usual ones are in test_command_line.py."""
+import re
+
 import pytest
 
 from harness import HOST, IS_ROOT, MEMCACHED, Client, Op, accepts, free_port, run
@@ -52,12 +54,12 @@ def test_one_address_cannot_be_both_with_and_without_tls(certificates):
 
 
 def test_a_taken_port_is_named(daemon):
-    assert f"{daemon.server}: Address already in use" in refusal("-l", daemon.server)
+    assert re.search(f"{daemon.server}: Address (already )?in use", refusal("-l", daemon.server))
 
 
 def test_a_live_socket_is_left_to_its_server_which_removes_it(start, tmp_path):
     daemon = start(unix=tmp_path / "s")
-    assert "Address already in use" in refusal("-s", daemon.unix)
+    assert re.search("Address (already )?in use", refusal("-s", daemon.unix))
     assert accepts(daemon.unix)
     daemon.stop()
     assert not daemon.unix.exists()

@@ -1,6 +1,7 @@
 """UDP: frames, long replies, refusals, and the address that replies come from."""
 import contextlib
 import random
+import re
 import socket
 import struct
 
@@ -134,7 +135,7 @@ def test_a_wildcard_answers_from_the_address_that_was_asked(start, wildcard, hos
 
 
 def test_a_second_server_cannot_share_the_port(daemon):
-    assert f"udp:{daemon.server}: Address already in use" in refusal("-U", daemon.port)
+    assert re.search(f"udp:{daemon.server}: Address (already )?in use", refusal("-U", daemon.port))
 
 
 def test_off_by_default(start):

@@ -54,8 +54,10 @@ static int change_the_user(void) {
     return setuid(getuid());
 }
 
+/* Without a hint for the address, musl would report the refusal as ENOMEM. */
 static int map_code(void) {
-    return mmap(NULL, KB, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED ? -1 : 0;
+    void *code = mmap(&test_process, KB, PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return code == MAP_FAILED ? -1 : 0;
 }
 
 static int open_a_network_socket(void) {
@@ -72,7 +74,7 @@ static int open_for_reading(void) {
 
 static int measure_a_queue(void) {
     int ends[2];
-    return pipe(ends) == 0 ? ioctl(ends[0], FIONREAD, &(int){0}) : -1;
+    return pipe2(ends, O_CLOEXEC) == 0 ? ioctl(ends[0], FIONREAD, &(int){0}) : -1;
 }
 
 static void *do_nothing(void *context) {
