@@ -136,6 +136,19 @@ def test_a_delete_at_the_source_removes_what_a_switched_client_wrote(pair, launc
     assert contents(pair[1], keys + ["only-on-the-target"]).keys() == {"kept", "only-on-the-target"}
 
 
+def test_a_signal_in_mid_pass_loses_no_delete(start_either, start, launch):
+    pair = [start_either(), start()]
+    source, target = (server.connect() for server in pair)
+    source.set_many(list(ITEMS.items())[:500])
+    copy = launch("copy", "--rate", 2000, *names(pair)).caught_up()
+    target.set("key:0", "mine")
+    reads = source.stats()["cmd_get"]
+    source.ask("flush_all" if "quickslab_version" in source.stats() else "delete key:0")
+    wait_until(lambda: source.stats()["cmd_get"] > reads + 10, "the next pass to begin")
+    copy.finish()
+    assert target.get("key:0") is None
+
+
 def test_quickslab_reports_deletes_that_leave_no_trace(start, launch):
     pair = [start(), start()]
     source, target = (server.connect() for server in pair)

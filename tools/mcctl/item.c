@@ -124,7 +124,7 @@ static void read_new_value(void) {
 
 static void store_item(struct wire *wire, void *result) {
     (void)result;
-    uint64_t server_time = options.ttl > 0 ? query_stats(wire).time : 0;
+    uint64_t server_time = options.ttl > MAX_RELATIVE_TTL ? query_stats(wire).time : 0;
     meta_begin_store(wire, key, buf_str(&new_value));
     meta_put_flag(wire, STR(" F"), options.flags);
     meta_put_flag(wire, STR(" T"), meta_expiry(options.ttl, server_time));

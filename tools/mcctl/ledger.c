@@ -9,8 +9,12 @@ void ledger_begin_page(struct ledger *ledger, uint64_t removals) {
     spool_open(&ledger->current.spool);
 }
 
+bool ledger_is_open(const struct ledger *ledger) {
+    return ledger->current.spool.writer != NULL;
+}
+
 void ledger_record(struct ledger *ledger, const struct listed *item) {
-    if (!ledger->current.spool.writer)
+    if (!ledger_is_open(ledger))
         return;
     spool_append(&ledger->current.spool, item);
     ledger->current.keys++;

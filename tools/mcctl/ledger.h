@@ -22,6 +22,8 @@ struct ledger {
 /* Makes the current page the previous one. */
 void ledger_begin_page(struct ledger *ledger, uint64_t removals);
 
+bool ledger_is_open(const struct ledger *ledger);
+
 void ledger_record(struct ledger *ledger, const struct listed *item);
 
 /* Reads the previous page; false at its end. The key lasts until the next call. */

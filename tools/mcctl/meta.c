@@ -2,7 +2,6 @@
 
 #include "base/encode.h"
 
-#define MAX_RELATIVE_TTL ((uint64_t)30 * 24 * 60 * 60)
 #define MAX_BINARY_KEY ((size_t)MAX_KEY / 4 * 3) /* what fits MAX_KEY as base64 */
 
 bool meta_can_address(struct str key) {

@@ -5,6 +5,7 @@
 #include "tools/mcctl/query.h"
 
 #define NO_TTL 0
+#define MAX_RELATIVE_TTL ((uint64_t)30 * 24 * 60 * 60)
 #define MAX_VALUE GB /* the most that any server takes */
 
 struct item {

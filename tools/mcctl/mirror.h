@@ -8,6 +8,7 @@ struct mirror {
     struct follower follower;
     bool is_move; /* a rebalance, which removes the originals in the end */
     unsigned passes;
+    bool was_cut_short; /* the last pass, by a signal or an outage */
 
     /* Of the walk in hand. */
     const char *activity;

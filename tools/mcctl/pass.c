@@ -73,10 +73,13 @@ static uint64_t count_removals(struct node *node) {
     return stats_removals(&stats);
 }
 
-static void prepare_source(struct node *node) {
-    str_list_free(&node->purging);
-    node->purging = node->flushed;
-    node->flushed = (struct str_list){0};
+/* What a pass that was cut short had yet to do with flushes and the ledger passes to this one. */
+static void prepare_source(struct node *node, bool resumes) {
+    if (!resumes)
+        str_list_free(&node->purging);
+    for (size_t i = 0; i < node->flushed.count; i++)
+        str_list_add(&node->purging, node->flushed.at[i]);
+    str_list_free(&node->flushed);
     if (node->feed.kind == FEED_EVERYTHING)
         return;
     uint64_t removals = count_removals(node);
@@ -87,7 +90,8 @@ static void prepare_source(struct node *node) {
         node->has_lost_items = false;
     }
     /* With replicas, a key that one server lacks is one to be refilled. */
-    if (node->feed.kind != FEED_NONE && options.replicas == 0)
+    if (node->feed.kind != FEED_NONE && options.replicas == 0 &&
+        !(resumes && ledger_is_open(&node->ledger)))
         ledger_begin_page(&node->ledger, removals);
 }
 
@@ -105,12 +109,13 @@ static void report_first_pass(const struct mirror *mirror) {
 void run_pass(struct mirror *mirror) {
     struct job *job = &mirror->job;
     bool is_first = mirror->passes++ == 0;
+    uint64_t outages = mirror->follower.outages;
     findings = (struct findings){0};
     mirror->follower.needs_pass = false;
     for (struct node *node = job->nodes; node < job->end; node++) {
         node->is_blank = is_first;
         if (node->from_index >= 0)
-            prepare_source(node);
+            prepare_source(node, mirror->was_cut_short);
     }
 
     walk_pool(mirror, &job->to, "checking", check_target_item);
@@ -125,6 +130,6 @@ void run_pass(struct mirror *mirror) {
         if (node->ledger.previous.keys > 0 &&
             count_removals(node) != node->ledger.previous.removals)
             walk_ledger(mirror, node, recheck_item);
-    if (job_is_interrupted(job))
-        mirror->follower.needs_pass = true;
+    mirror->was_cut_short = job_is_interrupted(job) || mirror->follower.outages > outages;
+    mirror->follower.needs_pass |= mirror->was_cut_short;
 }
