@@ -7,12 +7,13 @@ dist_bashcompletion_DATA = tools/mcctl/completion/mcctl
 endif
 
 mcctl_SOURCES = \
-	tools/mcctl/batch.c tools/mcctl/batch.h tools/mcctl/commands.def tools/mcctl/console.c \
-	tools/mcctl/console.h tools/mcctl/dump.c tools/mcctl/dump.h tools/mcctl/feed.c \
-	tools/mcctl/feed.h tools/mcctl/flush.c tools/mcctl/follow.c tools/mcctl/follow.h \
-	tools/mcctl/guard.c tools/mcctl/guard.h tools/mcctl/handover.c tools/mcctl/item.c \
-	tools/mcctl/job.c tools/mcctl/job.h tools/mcctl/json.c tools/mcctl/json.h \
-	tools/mcctl/keys.c tools/mcctl/ledger.c tools/mcctl/ledger.h tools/mcctl/main.c \
+	tools/mcctl/batch.c tools/mcctl/batch.h tools/mcctl/binary.c tools/mcctl/binary.h \
+	tools/mcctl/commands.def tools/mcctl/console.c tools/mcctl/console.h tools/mcctl/dump.c \
+	tools/mcctl/dump.h tools/mcctl/feed.c tools/mcctl/feed.h tools/mcctl/flush.c \
+	tools/mcctl/follow.c tools/mcctl/follow.h tools/mcctl/guard.c tools/mcctl/guard.h \
+	tools/mcctl/handover.c tools/mcctl/item.c tools/mcctl/job.c tools/mcctl/job.h \
+	tools/mcctl/json.c tools/mcctl/json.h tools/mcctl/keys.c tools/mcctl/ledger.c \
+	tools/mcctl/ledger.h tools/mcctl/login.c tools/mcctl/login.h tools/mcctl/main.c \
 	tools/mcctl/marks.c tools/mcctl/marks.h tools/mcctl/memory.c tools/mcctl/memory.h \
 	tools/mcctl/meta.c tools/mcctl/meta.h tools/mcctl/mirror.c tools/mcctl/mirror.h \
 	tools/mcctl/node.c tools/mcctl/node.h tools/mcctl/options.c tools/mcctl/options.def \

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import HOST, MB, PATIENCE, free_port, wait_until
+from harness import HOST, MB, PATIENCE, free_port, run, wait_until
 from cluster.pools import (MCCTL, Background, all_keys, contents, failure, listing, mcctl,
                            needs_mcctl, php_memcached, report)
 
@@ -168,3 +168,38 @@ def test_tls_and_a_login_work_on_every_command(start, certificates, tmp_path):
     mcctl("ping", *connection, "--auth-file", tmp_path / "users", env={"MCCTL_AUTH": "ops:wrong"})
     assert "refused the login" in failure("ping", *connection, env={"MCCTL_AUTH": "ops:wrong"})
     assert "needs a login" in failure("ping", *connection)
+
+
+def test_sasl(start_either, tmp_path, monkeypatch):
+    (tmp_path / "memcached.conf").write_text(f"mech_list: plain\nsasldb_path: {tmp_path}/db\n")
+    run("/usr/sbin/saslpasswd2", "-f", tmp_path / "db", "-a", "memcached", "-c", "-p", "ops",
+        input="secret")
+    server = start_either("-S", env={"SASL_CONF_PATH": tmp_path})
+    monkeypatch.setenv("MCCTL_SERVERS", server.server)
+    monkeypatch.setenv("MCCTL_AUTH", "ops:secret")
+    value = "END\n" * 100_000
+
+    assert report("ping", "--sasl")["servers"][0]["version"].startswith("1.6.")
+    mcctl("set", "a key", "--flags", 7, "--ttl", 90 * 86400, "--sasl", input=value)
+    assert mcctl("get", "a key", "--sasl").stdout == value
+    assert report("get", "a key", "--sasl")["servers"][0]["flags"] == 7
+    assert report("stats", "--sasl")["total"]["curr_items"] == 1
+    assert report("top", "--once", "--sasl")["items"] == 1
+    assert [report("delete", "a key", "--sasl")["servers"][0]["found"] for _ in "12"] == [
+        True, False]
+    assert mcctl("get", "a key", "--sasl", check=False).returncode == 2
+    assert "Too large" in failure("set", "key", "--sasl", input="x" * 2 * MB)
+    assert "cannot give" in failure("stats", "nonsense", "--sasl")
+    assert "needs --sasl" in failure("ping", "--timeout", 0.3)
+    assert "refused the login" in failure("ping", "--sasl", env={"MCCTL_AUTH": "ops:wrong"})
+
+
+def test_a_user_with_a_grant_works_within_its_prefix(start, tmp_path, monkeypatch):
+    (tmp_path / "users").write_text("shop:secret\n")
+    server = start("-Y", tmp_path / "users", "--grant", "shop=write:shop:")
+    monkeypatch.setenv("MCCTL_SERVERS", server.server)
+    monkeypatch.setenv("MCCTL_AUTH", "shop:secret")
+    mcctl("set", "shop:1", "v")
+    assert report("usage")["items"] == report("flush", "--prefix", "shop:")["total"] == 1
+    for words in [*KEY_COMMANDS, ["flush", "--prefix", "key"]]:
+        assert "access denied" in failure(*words)

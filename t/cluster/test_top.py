@@ -1,5 +1,8 @@
 """mcctl top, on a terminal and as JSON."""
+import itertools
 import socket
+
+import pytest
 
 from harness import HOST, free_port, wait_until
 from cluster.pools import listing, needs_mcctl, report
@@ -49,3 +52,19 @@ def test_memory_counts_the_index_and_stock_lacks_only_what_it_cannot_say(start, 
     assert pool["memory_bytes"] == ours["memory_bytes"] + stock["memory_bytes"]
     assert stock["latency_p99_us"] is stock["compressed_items"] is pool["flash_bytes"] is None
     assert pool["latency_p99_us"] == ours["latency_p99_us"] is not None
+
+
+def test_top_shows_compression(start, terminal):
+    server = start("-m", 8)
+    if "compressed_items" not in server.stats():
+        pytest.skip("built without compression")
+    client, numbers = server.connect(), itertools.count()
+    terminal.run("top", "--servers", server.server)
+
+    def shows_under_load():
+        client.set_many((number, f"<li class='row'>item {number}</li>" * 30)
+                        for number in itertools.islice(numbers, 500))
+        return terminal.shows(r"compression +[1-9]\S* items, [1-9]\S*B saved; [\d.]+s spent")
+
+    wait_until(shows_under_load, "compression to show")
+    assert report("top", "--once", "--servers", server.server)["compression_seconds"] > 0

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/encode.h"
+#include "tools/mcctl/login.h"
 
 #define BUSY_PATIENCE_SECONDS 120
 #define BUSY_RETRY_MS 50
@@ -71,7 +72,7 @@ static void *run_spooler(void *argument) {
     struct dump *dump = argument;
     uint64_t items = 0;
     if (dump->server) {
-        wire_open(&dump->wire, dump->server, WIRE_MAY_FAIL);
+        login_open(&dump->wire, dump->server, WIRE_MAY_FAIL);
         for (struct str line = begin_listing(dump);
              !str_eq(line, STR("END")) && !dump->is_abandoned && spool_item(dump, line);
              line = wire_line(&dump->wire))

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/encode.h"
+#include "tools/mcctl/login.h"
 
 /* A stream that is this far behind counts as broken. That also bounds the queue of echoes. */
 #define MAX_BARRIERS_UNHEARD 50
@@ -15,7 +16,7 @@ static const char *const streams[] = {
 };
 
 static void subscribe(struct feed *feed, const struct server *server) {
-    wire_open(&feed->wire, server, WIRE_MAY_BREAK);
+    login_open(&feed->wire, server, WIRE_MAY_BREAK);
     struct str reply = wire_ask(&feed->wire, "watch %s", streams[feed->kind]);
     if (feed->kind == FEED_STORES_AND_DELETES && str_eq(reply, STR("ERROR"))) {
         feed->kind = FEED_STORES;

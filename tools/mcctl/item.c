@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/encode.h"
+#include "tools/mcctl/binary.h"
 #include "tools/mcctl/json.h"
 #include "tools/mcctl/meta.h"
 #include "tools/mcctl/options.h"
@@ -24,7 +25,7 @@ static struct server_list homes;
 static struct pool pool_of_homes(size_t result_size) {
     key = str_of(options.operands[0]);
     check_key(key);
-    if (!meta_can_address(key))
+    if (!options.sasl && !meta_can_address(key))
         die("bad key '%s': with a space or a control byte, it can have 186 bytes", printable(key));
 
     size_t first = 0;
@@ -51,11 +52,33 @@ static void write_json(const struct pool *pool, void (*describe)(const void *res
     json_close();
 }
 
+/* Sends a binary request about the key. A reply other than success or a miss is a failure. */
+static struct packet ask_in_binary(struct wire *wire, enum opcode opcode, struct packet request) {
+    request.key = key;
+    struct packet reply = binary_ask(wire, opcode, request);
+    if (reply.status != STATUS_OK && reply.status != STATUS_NOT_FOUND)
+        wire_fail(wire, "refused: %s", printable(reply.value));
+    return reply;
+}
+
+static struct item get_in_binary(struct wire *wire) {
+    struct packet reply = ask_in_binary(wire, OPCODE_GET, (struct packet){0});
+    uint32_t flags;
+    if (reply.status != STATUS_OK || reply.extras.len != sizeof(flags))
+        return (struct item){0};
+    memcpy(&flags, reply.extras.at, sizeof(flags));
+    return (struct item){.exists = true, .flags = be32toh(flags), .value = reply.value};
+}
+
 /* The caller frees the value. */
 static void ask_for_item(struct wire *wire, void *result) {
     struct item *item = result;
-    meta_request_item(wire, key);
-    *item = meta_read_item(wire);
+    if (options.sasl) {
+        *item = get_in_binary(wire);
+    } else {
+        meta_request_item(wire, key);
+        *item = meta_read_item(wire);
+    }
     item->value.at = string_of(item->value);
     if (item->has_won) {
         meta_return_win(wire, key, item->cas);
@@ -69,8 +92,10 @@ static void describe_item(const void *result) {
     if (!item->exists)
         return;
     json_count("flags", item->flags);
-    json_number("ttl", item->ttl == NO_TTL ? NAN : (double)item->ttl);
-    json_bool("stale", item->is_stale);
+    if (!options.sasl) { /* The binary protocol tells neither. */
+        json_number("ttl", item->ttl == NO_TTL ? NAN : (double)item->ttl);
+        json_bool("stale", item->is_stale);
+    }
     json_count("bytes", item->value.len);
     struct buf text = {0};
     base64_encode(&text, item->value);
@@ -125,9 +150,17 @@ static void read_new_value(void) {
 static void store_item(struct wire *wire, void *result) {
     (void)result;
     uint64_t server_time = options.ttl > MAX_RELATIVE_TTL ? query_stats(wire).time : 0;
+    uint64_t expiry = meta_expiry(options.ttl, server_time);
+    if (options.sasl) {
+        uint32_t extras[] = {htobe32(options.flags), htobe32(expiry)};
+        ask_in_binary(wire, OPCODE_SET,
+                      (struct packet){.extras = {(const char *)extras, sizeof(extras)},
+                                      .value = buf_str(&new_value)});
+        return;
+    }
     meta_begin_store(wire, key, buf_str(&new_value));
     meta_put_flag(wire, STR(" F"), options.flags);
-    meta_put_flag(wire, STR(" T"), meta_expiry(options.ttl, server_time));
+    meta_put_flag(wire, STR(" T"), expiry);
     meta_end_store(wire, buf_str(&new_value));
     struct str reply;
     if (meta_read_outcome(wire, &reply) != OUTCOME_DONE)
@@ -146,6 +179,11 @@ int run_set(void) {
 }
 
 static void delete_item(struct wire *wire, void *result) {
+    if (options.sasl) {
+        *(bool *)result =
+            ask_in_binary(wire, OPCODE_DELETE, (struct packet){0}).status == STATUS_OK;
+        return;
+    }
     struct str reply;
     meta_request_delete(wire, key, 0);
     enum outcome outcome = meta_read_outcome(wire, &reply);

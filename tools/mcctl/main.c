@@ -5,15 +5,15 @@
  *   copying     mirror.c (copy, rebalance)  pass.c  handover.c  walk.c  follow.c  batch.c
  *               job.c  node.c  feed.c  guard.c  ledger.c  marks.c
  *   placement   survey.c  sample.c  placement.c
- *   talking     pool.c  dump.c  spool.c  meta.c  query.c  wire.c  tls.c
+ *   talking     pool.c  dump.c  spool.c  meta.c  query.c  login.c  binary.c  wire.c  tls.c
  *   the rest    options.c  servers.c  console.c  json.c  memory.c */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 
 #include "tools/mcctl/console.h"
+#include "tools/mcctl/login.h"
 #include "tools/mcctl/options.h"
-#include "tools/mcctl/wire.h"
 
 /* A rebalance holds several descriptors for each server, and the usual soft limit is 1024. */
 static void allow_more_files(void) {
@@ -29,6 +29,7 @@ int main(int argc, char **argv) {
     command_fn *run = options_parse(argc, argv);
     allow_more_files();
     wire_setup();
+    login_setup();
     int status = run();
     fflush(stdout);
     if (status == EXIT_SUCCESS)

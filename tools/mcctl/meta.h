@@ -6,7 +6,6 @@
 
 #define NO_TTL 0
 #define MAX_RELATIVE_TTL ((uint64_t)30 * 24 * 60 * 60)
-#define MAX_VALUE GB /* the most that any server takes */
 
 struct item {
     bool exists;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "tools/mcctl/login.h"
+
 #define ITEM_OVERHEAD 59 /* what the size limit covers besides key, value and non-zero flags */
 
 /* Servers count their uptime in whole seconds, on a timer that can run late. */
@@ -27,7 +29,7 @@ static void read_stats(struct node *node) {
 }
 
 static void connect_node(struct node *node, enum wire_mode mode) {
-    wire_open(&node->wire, node->server, mode);
+    login_open(&node->wire, node->server, mode);
     if (!str_eq(wire_ask(&node->wire, "mn"), STR("MN")))
         wire_fail(&node->wire, "has no meta commands; memcached 1.6.18 or later is needed");
     read_stats(node);

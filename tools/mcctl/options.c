@@ -24,7 +24,9 @@ enum {
 #define ALL (~0U)
 #define MOVERS (FOR(rebalance) | FOR(copy))
 #define RESIZERS (FOR(plan) | FOR(rebalance))
-#define PLACERS (RESIZERS | FOR(locate) | FOR(get) | FOR(set) | FOR(delete))
+#define ITEM_COMMANDS (FOR(get) | FOR(set) | FOR(delete))
+#define PLACERS (RESIZERS | ITEM_COMMANDS | FOR(locate))
+#define STAT_READERS (FOR(ping) | FOR(stats) | FOR(top) | FOR(sizing))
 
 static const struct command {
     const char *name;

@@ -11,11 +11,9 @@ struct pong {
 static void ping(struct wire *wire, void *result) {
     struct pong *pong = result;
     double sent_at = seconds_now();
-    struct str reply = wire_ask(wire, "version");
+    struct str version = query_version(wire);
     pong->milliseconds = (seconds_now() - sent_at) * 1000;
-    if (!str_eq(str_token(&reply), STR("VERSION")))
-        wire_fail(wire, "does not answer `version`");
-    snprintf(pong->version, sizeof(pong->version), "%s", printable(reply));
+    snprintf(pong->version, sizeof(pong->version), "%s", printable(version));
 }
 
 static void describe(const void *result) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tools/mcctl/json.h"
+#include "tools/mcctl/login.h"
 
 #define THREAD_STACK_BYTES (512 * KB)
 
@@ -25,7 +26,7 @@ static void *run_errand(void *argument) {
     const struct errand *errand = argument;
     struct wire *wire = &errand->member->wire;
     if (!wire->server)
-        wire_open(wire, errand->server, WIRE_MAY_FAIL);
+        login_open(wire, errand->server, WIRE_MAY_FAIL);
     if (errand->ask && !wire_failed(wire))
         errand->ask(wire, errand->member->result);
     return NULL;

@@ -1,16 +1,40 @@
 #include "tools/mcctl/query.h"
 
+#include "tools/mcctl/binary.h"
+#include "tools/mcctl/options.h"
+
 void stats_request(struct wire *wire, const char *report) {
-    buf_printf(&wire->out, "stats%s%s\r\n", *report ? " " : "", report);
+    if (options.sasl)
+        binary_request(wire, OPCODE_STAT, (struct packet){.key = str_of(report)});
+    else
+        buf_printf(&wire->out, "stats%s%s\r\n", *report ? " " : "", report);
 }
 
 bool stats_next(struct wire *wire, struct str *name, struct str *value) {
+    if (options.sasl) {
+        struct packet reply = binary_read(wire);
+        *name = reply.key;
+        *value = reply.value;
+        return reply.status == STATUS_OK && reply.key.len > 0;
+    }
     struct str line = wire_line(wire);
-    if (!str_eq(str_token(&line), STR("STAT")))
+    struct str rest = line;
+    if (!str_eq(str_token(&rest), STR("STAT"))) {
+        *value = str_eq(line, STR("END")) || str_eq(line, STR("RESET")) ? STR("") : line;
         return false;
-    *name = str_token(&line);
-    *value = str_trim(line);
+    }
+    *name = str_token(&rest);
+    *value = str_trim(rest);
     return true;
+}
+
+struct str query_version(struct wire *wire) {
+    if (options.sasl)
+        return binary_ask(wire, OPCODE_VERSION, (struct packet){0}).value;
+    struct str reply = wire_ask(wire, "version");
+    if (!str_eq(str_token(&reply), STR("VERSION")))
+        wire_fail(wire, "does not answer `version`");
+    return reply;
 }
 
 struct server_stats query_stats(struct wire *wire) {

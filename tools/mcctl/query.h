@@ -24,9 +24,12 @@ struct server_stats query_stats(struct wire *wire);
 uint64_t stats_removals(const struct server_stats *stats);
 
 /* Asks for `stats <report>`. Then stats_next() must be called until it returns false, which it
- * does at once if the server has no such report. */
+ * does at once if the server has no such report. `value` then has the refusal, and is otherwise
+ * empty. */
 void stats_request(struct wire *wire, const char *report);
 bool stats_next(struct wire *wire, struct str *name, struct str *value);
+
+struct str query_version(struct wire *wire);
 
 /* The value of `name`, such as " key=", in a line of a dump or a watch; empty if it has none. */
 struct str line_field(struct str line, struct str name);

@@ -131,18 +131,15 @@ static void add_text(report *lines, struct str text) {
 
 static void read_report(struct wire *wire, void *result) {
     stats_request(wire, group());
-    for (struct str line; !str_eq(line = wire_line(wire), STR("END"));) {
-        struct str rest = line;
-        if (str_eq(line, STR("RESET")))
-            return;
-        if (!str_eq(str_token(&rest), STR("STAT"))) {
-            wire_fail(wire, "cannot give `stats %s`: %s", group(), printable(line));
-            str_list_free(result);
-            return;
-        }
-        add_text(result, str_token(&rest));
-        add_text(result, str_trim(rest));
+    struct str name, value;
+    while (stats_next(wire, &name, &value)) {
+        add_text(result, name);
+        add_text(result, value);
     }
+    if (value.len > 0)
+        wire_fail(wire, "cannot give `stats %s`: %s", group(), printable(value));
+    if (wire_failed(wire))
+        str_list_free(result);
 }
 
 static void print_report(const char *owner, const report *lines) {

@@ -36,6 +36,8 @@ static void warn_of_client_limit(const struct rule *rule, size_t servers) {
 }
 
 void survey_check_options(const struct server_list *to) {
+    if (is_auto() && options.sasl)
+        die("--placement auto needs a list of keys, which --sasl cannot get; name the placement");
     if (!is_auto() && !rule_is_libmemcached(rule_named(options.placement)) && options.replicas > 0)
         die("--replicas is for libmemcached's placements; %s has none", options.placement);
     if (options.replicas >= to->count)

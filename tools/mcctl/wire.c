@@ -16,9 +16,6 @@
 
 #define READ_SIZE (64 * KB)
 #define MAX_LINE (64 * KB)
-#define AUTH_VARIABLE "MCCTL_AUTH"
-
-static char *credentials; /* "user password", or NULL */
 
 static void record_failure(struct wire *wire, bool is_broken, const char *format,
                            va_list arguments) {
@@ -149,16 +146,21 @@ bool wire_try_line(struct wire *wire, struct str *line) {
     return true;
 }
 
-struct str wire_block(struct wire *wire, size_t size) {
-    while (!wire_failed(wire) && unread(wire).len < size + 2)
+struct str wire_bytes(struct wire *wire, size_t size) {
+    while (!wire_failed(wire) && unread(wire).len < size)
         await_more(wire);
-    if (!wire_failed(wire) && !str_starts_with(str_skip(unread(wire), size), STR("\r\n")))
-        wire_fail(wire, "sent a value of the wrong length");
     if (wire_failed(wire))
         return STR("");
-    struct str block = {unread(wire).at, size};
-    wire->consumed += size + 2;
-    return block;
+    struct str bytes = {unread(wire).at, size};
+    wire->consumed += size;
+    return bytes;
+}
+
+struct str wire_block(struct wire *wire, size_t size) {
+    struct str block = wire_bytes(wire, size + 2);
+    if (!wire_failed(wire) && !str_eq(str_skip(block, size), STR("\r\n")))
+        wire_fail(wire, "sent a value of the wrong length");
+    return wire_failed(wire) ? STR("") : (struct str){block.at, size};
 }
 
 struct str wire_ask(struct wire *wire, const char *format, ...) {
@@ -215,55 +217,16 @@ static int connect_tcp(struct wire *wire) {
     return error;
 }
 
-/* Takes user:password from the first line of `text` that is not blank. */
-static void set_credentials(struct str text, const char *origin) {
-    struct str entry = next_typed_line(&text);
-    struct str user = str_trim(str_cut(&entry, ':'));
-    struct str password = str_trim(entry);
-    if (user.len == 0 || password.len == 0)
-        die("%s must start with a line of user:password", origin);
-    struct buf joined = {0};
-    buf_printf(&joined, "%.*s %.*s", (int)user.len, user.at, (int)password.len, password.at);
-    credentials = allocated(joined.data);
-}
-
 static bool uses_tls(void) {
     return options.tls || options.tls_ca || options.tls_cert || options.tls_key;
 }
 
 void wire_setup(void) {
-    const char *variable = getenv(AUTH_VARIABLE);
-    if (options.auth_file) {
-        struct buf file = {0};
-        if (!buf_read_file(&file, options.auth_file, MAX_LINE))
-            die("cannot read %s: %s", options.auth_file, strerror(errno));
-        set_credentials(buf_str(&file), options.auth_file);
-        buf_free(&file);
-    } else if (variable && *variable) {
-        set_credentials(str_of(variable), AUTH_VARIABLE);
-    }
     if (uses_tls())
         tls_setup();
 }
 
-/* Logs in only if the server demands it. A login looks like a `set`, so a server that wants none
- * would store the password as an item. */
-static void greet(struct wire *wire) {
-    struct str reply = wire_ask(wire, "version");
-    if (str_starts_with(reply, STR("VERSION ")))
-        return;
-    if (!str_eq(reply, STR("CLIENT_ERROR unauthenticated"))) {
-        wire_fail(wire, "does not speak the memcached text protocol: %s", printable(reply));
-    } else if (!credentials) {
-        wire_fail(wire, "needs a login; give --auth-file or set " AUTH_VARIABLE);
-    } else {
-        reply = wire_ask(wire, "set auth 0 0 %zu\r\n%s", strlen(credentials), credentials);
-        if (!str_eq(reply, STR("STORED")))
-            wire_fail(wire, "refused the login: %s", printable(reply));
-    }
-}
-
-void wire_open(struct wire *wire, const struct server *server, enum wire_mode mode) {
+void wire_connect(struct wire *wire, const struct server *server, enum wire_mode mode) {
     *wire = (struct wire){.server = server, .mode = mode, .fd = -1, .timeout = options.timeout};
     int error = server->port ? connect_tcp(wire) : connect_unix(wire);
     if (error)
@@ -272,7 +235,6 @@ void wire_open(struct wire *wire, const struct server *server, enum wire_mode mo
         return;
     if (uses_tls())
         wire->tls = tls_start(wire->fd, server->port ? server->host : "localhost");
-    greet(wire);
 }
 
 void wire_close(struct wire *wire) {

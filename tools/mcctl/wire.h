@@ -1,4 +1,4 @@
-/* wire.h: one connection to a server, over TCP, TLS or a Unix socket, and logged in.
+/* wire.h: one connection to a server, over TCP, TLS or a Unix socket.
  *
  * Requests are appended to `out`, and sent when a reply is awaited. What a read returns is
  * borrowed from the connection until the next read. The mode says which failures end the program,
@@ -10,6 +10,8 @@
 
 #include "base/buf.h"
 #include "tools/mcctl/servers.h"
+
+#define MAX_VALUE GB /* the most that any server takes */
 
 enum wire_mode {
     WIRE_MUST_WORK,
@@ -30,10 +32,11 @@ struct wire {
     bool is_broken; /* the problem is with the connection, and not a reply of the server's */
 };
 
-/* Loads the password and the certificates that the options name. Call it before wire_open(). */
+/* Loads the certificates that the options name. Call it before wire_connect(). */
 void wire_setup(void);
 
-void wire_open(struct wire *wire, const struct server *server, enum wire_mode mode);
+/* Only connects; login_open() also logs in. */
+void wire_connect(struct wire *wire, const struct server *server, enum wire_mode mode);
 
 /* Does nothing to a connection that is zeroed or closed. */
 void wire_close(struct wire *wire);
@@ -57,7 +60,10 @@ struct str wire_line(struct wire *wire);
 /* The same without waiting; false if no whole line has arrived. */
 bool wire_try_line(struct wire *wire, struct str *line);
 
-/* The next `size` bytes, which CRLF must follow. */
+/* The next `size` bytes. */
+struct str wire_bytes(struct wire *wire, size_t size);
+
+/* The same, and CRLF must follow them. */
 struct str wire_block(struct wire *wire, size_t size);
 
 /* Sends one command, adding CRLF, and returns the first line of its reply. */
