@@ -1,5 +1,5 @@
 """mcctl top, on a terminal and as JSON."""
-import itertools
+import random
 import socket
 
 import pytest
@@ -54,16 +54,21 @@ def test_memory_counts_the_index_and_stock_lacks_only_what_it_cannot_say(start, 
     assert pool["latency_p99_us"] == ours["latency_p99_us"] is not None
 
 
+def read_through(client, make_value):
+    """Reads some of 10,000 keys, and stores those that miss."""
+    keys = {b"%d" % number for number in random.sample(range(10000), 1000)}
+    client.set_many((key, make_value(key)) for key in keys - client.get_many(keys).keys())
+
+
 def test_top_shows_compression(start, terminal):
     server = start("-m", 8)
-    if "compressed_items" not in server.stats():
+    if server.stats("settings")["compress"] != "on":
         pytest.skip("built without compression")
-    client, numbers = server.connect(), itertools.count()
+    client = server.connect()
     terminal.run("top", "--servers", server.server)
 
     def shows_under_load():
-        client.set_many((number, f"<li class='row'>item {number}</li>" * 30)
-                        for number in itertools.islice(numbers, 500))
+        read_through(client, lambda key: b"<li class=row>item %b</li>" % key * 60)
         return terminal.shows(r"compression +[1-9]\S* items, [1-9]\S*B saved; [\d.]+s spent")
 
     wait_until(shows_under_load, "compression to show")
