@@ -108,8 +108,17 @@ static bool wins(struct entry *entry, const struct get_req *req, uint64_t expire
             expires + TICKS_PER_SECOND <= expiry_from(entry->ctx, req->recache_exptime));
 }
 
+static enum flash_need need_of_get(const struct entry *entry, const struct get_req *req) {
+    if (req->touch && !flash_can_expire(entry->ctx, req->exptime))
+        return NEED_IN_RAM;
+    return req->with_value ? NEED_VALUE : NEED_FIELDS;
+}
+
 static enum cache_status decide_get(struct entry *entry, const struct get_req *req,
                                     struct cache_hit *hit) {
+    enum cache_status reached = OPERATION_REACH(entry, need_of_get(entry, req));
+    if (reached != CACHE_OK)
+        return reached;
     if (!entry->item)
         return req->create ? create_empty(entry, req, hit) : CACHE_NOT_FOUND;
     struct cache_client *client = entry->ctx->client;
@@ -128,13 +137,26 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
     return entry_update(entry, &meta) ? CACHE_OK : CACHE_NO_MEMORY;
 }
 
+OUT_OF_LINE static void deliver_flashed(struct entry *entry, const struct get_req *req,
+                                        struct cache_hit *hit) {
+    uint32_t packing = item_packing(entry->item);
+    if (req->with_value && packing)
+        compress_begin_read_of(entry->ctx, packing, flash_value(entry));
+    else if (req->with_value)
+        hit->value = (struct cache_value){.segment = flash_value(entry)};
+    if (!req->peek)
+        flash_note_hit(entry);
+}
+
 /* Returns whether the value is still to be expanded. */
 static bool deliver(struct entry *entry, const struct get_req *req, struct cache_hit *hit) {
     struct item *item = entry->item;
     hit->item.key = entry->key.name; /* the item's own copy may go once it is unlocked */
     hit->value.pinned = NULL;
     bool expands = unlikely(item->extras & EXTRA_PACKING) && req->with_value;
-    if (expands)
+    if (unlikely(entry->flashed))
+        deliver_flashed(entry, req, hit);
+    else if (expands)
         compress_begin_read(entry);
     else if (req->with_value)
         value_read(entry->ctx, item, &hit->value);
@@ -214,9 +236,19 @@ static enum cache_status store_allowed(const struct entry *entry, const struct s
     return req->mode == STORE_ADD ? CACHE_NOT_STORED : CACHE_OK;
 }
 
+static enum flash_need need_of_store(const struct store_req *req, bool fits) {
+    if (!fits || (req->mode == STORE_SET && !req->compare))
+        return NEED_PRESENCE;
+    return store_extends(req) ? NEED_IN_RAM : NEED_FIELDS;
+}
+
 static enum cache_status decide_store(struct entry *entry, const struct store_req *req,
                                       uint64_t expires, struct cache_result *result) {
-    if (!cache_fits(req->key->name.len, req->value.len, req->flags))
+    bool fits = cache_fits(req->key->name.len, req->value.len, req->flags);
+    enum cache_status reached = OPERATION_REACH(entry, need_of_store(req, fits));
+    if (reached != CACHE_OK)
+        return reached;
+    if (!fits)
         return CACHE_TOO_LARGE;
     enum cache_status allowed = store_allowed(entry, req);
     if (allowed != CACHE_OK)
@@ -329,6 +361,9 @@ static bool read_number(const struct item *item, uint64_t *number) {
 
 static enum cache_status decide_arith(struct entry *entry, const struct arith_req *req,
                                       struct cache_result *result) {
+    enum cache_status reached = OPERATION_REACH(entry, NEED_IN_RAM);
+    if (reached != CACHE_OK)
+        return reached;
     const struct item *old = entry->item;
     uint64_t number = req->initial;
     if (old) {
@@ -409,13 +444,22 @@ static bool keep_remains(struct entry *entry, const struct delete_req *req) {
     return entry_write(entry, &(struct item_spec){.meta = meta, .key = entry->key.name});
 }
 
+static enum flash_need need_of_delete(const struct delete_req *req) {
+    if (req->invalidate && !req->empty)
+        return NEED_IN_RAM;
+    return req->compare || req->empty || events_wanted(EVENT_DELETE) ? NEED_FIELDS : NEED_PRESENCE;
+}
+
 static enum cache_status decide_delete(struct entry *entry, const struct delete_req *req) {
+    enum cache_status reached = OPERATION_REACH(entry, need_of_delete(req));
+    if (reached == CACHE_WAIT)
+        return reached;
     if (!entry->item)
         return CACHE_NOT_FOUND;
     if (req->compare && !cas_matches(entry, req->cas))
         return CACHE_EXISTS;
     if (req->invalidate || req->empty)
-        return keep_remains(entry, req) ? CACHE_OK : CACHE_NO_MEMORY;
+        return reached == CACHE_OK && keep_remains(entry, req) ? CACHE_OK : CACHE_NO_MEMORY;
     return CACHE_OK;
 }
 

@@ -14,6 +14,7 @@
 #include "base/stats.h"
 #include "base/str.h"
 #include "base/wait.h"
+#include "engine/flash/client.h"
 
 #define CACHE_KEY_MAX 250
 #define CACHE_RELATIVE_MAX (30L * 24 * 60 * 60)
@@ -41,6 +42,8 @@ enum cache_status {
 
 /* Opens the cache that `settings` describes, with contexts for `threads` threads. */
 bool cache_open(unsigned threads);
+/* Then opens its flash tier, if it has one. Logs why it failed. */
+bool cache_open_flash(void);
 void cache_close(void);
 struct cache_ctx *cache_context(unsigned thread);
 
@@ -63,6 +66,7 @@ struct cache_client {
     struct waker *waker; /* NULL if it cannot wait: a store then fails instead */
     size_t room;         /* a value longer than this has to wait for buffer space */
     struct wait wait;
+    struct flash_client flash;
 };
 
 /* Reads the clock for the operations that follow, and returns it. Call it after their requests have
@@ -105,6 +109,7 @@ struct cache_item {
     uint32_t size;   /* header, key and value */
     unsigned group;  /* its size group */
     bool fetched, stale, token_sent, binary_key;
+    uint64_t flash_address; /* in a walk, where a flashed item lies; otherwise 0 */
 };
 
 /* Seconds left, or -1 for never. */
@@ -275,23 +280,26 @@ typedef bool cache_visitor(void *context, const struct cache_item *item);
 
 /* Shows the visitor the next few hundred live items, and returns false when there are no more.
  * A key that is live throughout a walk is shown exactly once, and no key twice, however the table
- * grows and items move meanwhile. */
+ * grows and items move meanwhile. It may stop early, and leave the client with WAIT_DISK. */
 bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visitor *visit,
                 void *context);
 
 /* Events */
 
 enum cache_event_kind {
-    EVENT_LOOKUP = 1 << 0, /* any operation's search for its key */
-    EVENT_GET = 1 << 1,    /* a counted read */
-    EVENT_STORE = 1 << 2,  /* cache_store(), whatever came of it */
-    EVENT_DELETE = 1 << 3, /* cache_delete() but for invalidations, whatever came of it */
-    EVENT_EVICT = 1 << 4,  /* a live item went to make room */
-    EVENT_CHANGE = 1 << 5, /* any attempt to change a key, once it has had its effect */
-    EVENT_FLUSH = 1 << 6,  /* a flush was scheduled, or took effect */
-    EVENT_SAMPLE = 1 << 7, /* one operation in about CACHE_SAMPLE_INTERVAL, at random */
-    EVENT_LINK = 1 << 8,   /* an item entered the cache, or took a new size */
-    EVENT_UNLINK = 1 << 9, /* an item left it, or gave up its old size */
+    EVENT_LOOKUP = 1 << 0,         /* any operation's search for its key */
+    EVENT_GET = 1 << 1,            /* a counted read */
+    EVENT_STORE = 1 << 2,          /* cache_store(), whatever came of it */
+    EVENT_DELETE = 1 << 3,         /* cache_delete() but for invalidations, whatever came of it */
+    EVENT_EVICT = 1 << 4,          /* a live item went to make room */
+    EVENT_CHANGE = 1 << 5,         /* any attempt to change a key, once it has had its effect */
+    EVENT_FLUSH = 1 << 6,          /* a flush was scheduled, or took effect */
+    EVENT_SAMPLE = 1 << 7,         /* one operation in about CACHE_SAMPLE_INTERVAL, at random */
+    EVENT_LINK = 1 << 8,           /* an item entered the cache, or took a new size */
+    EVENT_UNLINK = 1 << 9,         /* an item left it, or gave up its old size */
+    EVENT_FLASH_WRITE = 1 << 10,   /* an item moved to flash */
+    EVENT_COMPACT_START = 1 << 11, /* a flash page is about to be compacted */
+    EVENT_COMPACT_END = 1 << 12,
 };
 
 #define CACHE_SAMPLE_INTERVAL 128
@@ -309,6 +317,7 @@ struct cache_event {
     const struct store_req *store;   /* EVENT_STORE */
     const struct delete_req *delete; /* EVENT_DELETE, and the EVENT_CHANGE of a deletion */
     int64_t delay;                   /* EVENT_FLUSH: seconds until it takes effect */
+    uint32_t flash_page;             /* EVENT_COMPACT_START and EVENT_COMPACT_END */
 };
 
 /* Runs on the thread that caused the event, before the operation returns and with no item locked.
@@ -352,6 +361,51 @@ struct cache_usage {
 };
 
 void cache_usage(struct cache_usage *usage);
+
+/* The flash tier. A request for a flashed item waits with WAIT_DISK, and so does a store while the
+ * disk is behind. For a client without a waker, the operation blocks instead. */
+
+/* Whether the ext_ options of `next` can work. Needs no open cache. */
+bool cache_check_flash(const struct settings *next, struct buf *why);
+
+/* For a thread whose clients have wakers. The engine calls `schedule` to have cache_disk_submit()
+ * called soon. Returns a descriptor, or -1 if there is no flash tier. Call cache_disk_collect()
+ * whenever something is written to that, and once a second. */
+int cache_disk_attach(struct cache_ctx *ctx, void (*schedule)(void *context), void *context);
+/* Starts the reads that are wanted. Returns the bytes that the thread's reads hold. */
+size_t cache_disk_submit(struct cache_ctx *ctx);
+/* Wakes the clients whose wait for the disk has ended. */
+void cache_disk_collect(struct cache_ctx *ctx);
+
+/* After WAIT_DISK: the client will soon do the same to these keys. Only a hint. */
+void cache_read_ahead(struct cache_ctx *ctx, const struct cache_key *const *keys, size_t count);
+
+/* For a client that has reads, and now waits for something else than the disk. Others may then take
+ * their memory. */
+void cache_client_pause(struct cache_ctx *ctx, struct cache_client *client);
+
+static inline bool cache_client_has_reads(const struct cache_client *client) {
+    return client->flash.reads.count > 0;
+}
+
+/* All zeros without a flash tier. */
+struct cache_flash_usage {
+    uint64_t page_size, pages, free_pages, page_allocs;
+    uint64_t items, bytes, fragmented_bytes;
+    uint64_t index_bytes, index_percent; /* of the most that it may take */
+    uint64_t queued;                     /* reads and writes */
+    uint64_t io_errors;
+};
+
+struct cache_flash_usage cache_flash_usage(void);
+
+struct cache_flash_page {
+    uint64_t version; /* rises with each page that is opened; 0 if it is free */
+    uint64_t bytes;
+};
+
+/* They are numbered from 0. False beyond the last. */
+bool cache_flash_page(uint32_t number, struct cache_flash_page *page);
 
 /* Reserves, and what other limits would do */
 

@@ -256,6 +256,17 @@ static enum conn_state await_output(struct conn *conn, ssize_t outcome) {
     return wait_for(conn, WAIT_OUTPUT, event_wanted(outcome), CONN_WRITE);
 }
 
+/* A connection that waits for the disk alone keeps its grant and its reads, or it might never have
+ * both at once. That wait always ends. In any other, it gives up what it does not use. */
+static void settle_after_run(struct conn *conn) {
+    struct cache_client *client = &conn->session.client;
+    if (unlikely(client->wait.reason == WAIT_DISK) && reply_size(&conn->out) == 0)
+        return;
+    budget_settle(&conn->claim, footprint(conn));
+    if (unlikely(cache_client_has_reads(client)))
+        cache_client_pause(conn->worker->ctx, client);
+}
+
 static enum conn_state state_run(struct conn *conn) {
     struct worker *worker = conn->worker;
     struct session *session = &conn->session;
@@ -273,7 +284,7 @@ static enum conn_state state_run(struct conn *conn) {
     if (unlikely(reply_size(reply) > 0) && !failed && sent != STREAM_FAILED)
         reply_move(reply, worker->ctx, &conn->out);
     reply_clear(reply, worker->ctx);
-    budget_settle(&conn->claim, footprint(conn));
+    settle_after_run(conn);
 
     if (unlikely(failed || conn->out.bytes.failed))
         return out_of_memory(conn);

@@ -9,12 +9,12 @@
 
 /* A whole secret rather than a seed: under XXH3's public secret some inputs collide for
  * any seed. */
-static unsigned char secret[XXH3_SECRET_DEFAULT_SIZE];
+unsigned char hash_secret[HASH_SECRET_BYTES];
 
 void hash_init(void) {
-    CHECK(getrandom(secret, sizeof secret, 0) == sizeof secret);
+    CHECK(getrandom(hash_secret, sizeof hash_secret, 0) == sizeof hash_secret);
 }
 
 uint64_t hash_key(struct str key) {
-    return XXH3_64bits_withSecret(key.at, key.len, secret, sizeof secret);
+    return XXH3_64bits_withSecret(key.at, key.len, hash_secret, sizeof hash_secret);
 }

@@ -11,6 +11,10 @@
 #define HASH_STRIPE_BITS 22
 #define HASH_OVERFLOWS 4
 
+/* A warm restart may put an earlier one in its place, before any key has been hashed. */
+#define HASH_SECRET_BYTES 192
+extern unsigned char hash_secret[HASH_SECRET_BYTES];
+
 void hash_init(void);
 uint64_t hash_key(struct str key);
 

@@ -190,6 +190,18 @@ void item_set_packing(struct item *item, uint32_t packing) {
     set_extra32(item, EXTRA_PACKING, packing);
 }
 
+void item_init_hollow(struct item *item, const struct item_spec *spec) {
+    struct item_shape shape = item_shape(spec);
+    *item = (struct item){.extras = shape.extras, .key_length = shape.key_length};
+    if (shape.extras & EXTRA_CHAIN)
+        *item_chain(item) = (struct chain){.length = shape.value_length};
+    else
+        item->inline_length = shape.value_length;
+    str_copy(item->bytes, spec->key);
+    item_set_meta(item, &spec->meta);
+    item_set_packing(item, spec->packing);
+}
+
 void item_move(const struct item *item, struct item *to) {
     str_copy((char *)to,
              (struct str){(const char *)item, item_overhead(item) + item->inline_length});

@@ -287,6 +287,9 @@ void item_fill(struct item *item, const struct item_spec *spec, struct item_shap
 /* The same for an unlinked item, with `kept` in place of the value of the spec's `kept`. */
 void item_fill_from(struct item *item, const struct item_spec *spec, struct value_cursor kept);
 
+/* Writes all of an item but its value, which is never to be read, into memory that is no chunk. */
+void item_init_hollow(struct item *item, const struct item_spec *spec);
+
 /* Whether the item has the optional fields that `meta` needs. */
 bool item_holds_meta(const struct item *item, const struct item_meta *meta);
 void item_set_meta(struct item *item, const struct item_meta *meta);

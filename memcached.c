@@ -141,6 +141,7 @@ static const struct module {
     {auth_start, auth_stop},
     {bind_sockets, listen_close},
     {open_cache, close_cache},
+    {cache_open_flash, NULL},
     {process_lock_memory, NULL},
     {admin_start, admin_stop},
     {start_metrics, http_stop},

@@ -185,6 +185,20 @@ static size_t run_requests(struct session *session, struct request *requests, si
     return done;
 }
 
+/* The first request waits for flash. The later ones of the same command will probably have to as
+ * well, so their reads are started with its own. */
+OUT_OF_LINE static void read_ahead(struct session *session, const struct request *requests,
+                                   size_t count) {
+    const struct cache_key *keys[CACHE_BATCH];
+    size_t key_count = 0;
+    for (const struct request *request = requests + 1; request < requests + count; request++) {
+        if (request->key.name.len > 0 && request->run == requests->run &&
+            request->command == requests->command)
+            keys[key_count++] = &request->key;
+    }
+    cache_read_ahead(session->ctx, keys, key_count);
+}
+
 /* Returns false if there was no complete request. */
 static bool run_batch(struct session *session, struct str *input) {
     struct request requests[CACHE_BATCH];
@@ -195,6 +209,8 @@ static bool run_batch(struct session *session, struct str *input) {
     hash_and_prefetch(requests, count);
 
     size_t done = run_requests(session, requests, count);
+    if (unlikely(session->client.wait.reason == WAIT_DISK))
+        read_ahead(session, requests + done, count - done);
     if (done < count) { /* Put the rest back, by decoding only those that are done. */
         session->decoder = decoder_before;
         *input = input_before;

@@ -89,7 +89,8 @@ static bool prepare_worker(struct worker *worker, unsigned number) {
     if (worker->base && pipe2(worker->notify_pipe, O_NONBLOCK | O_CLOEXEC) == 0)
         worker->notify_event = event_new(worker->base, worker->notify_pipe[0], EV_READ | EV_PERSIST,
                                          on_notices, worker);
-    if (!worker->notify_event || event_add(worker->notify_event, NULL) != 0 || !conns_init(worker))
+    if (!worker->notify_event || event_add(worker->notify_event, NULL) != 0 ||
+        !conns_init(worker) || !disk_init(&worker->disk, worker->base, worker->ctx))
         return log_failure("cannot set up a worker: %m");
     return udp_start(worker);
 }
@@ -99,6 +100,7 @@ static void free_worker(struct worker *worker) {
     if (worker->notify_event)
         event_free(worker->notify_event);
     conns_free(worker);
+    disk_free(&worker->disk);
     if (worker->base)
         event_base_free(worker->base);
     if (worker->notify_pipe[0] >= 0) {

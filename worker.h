@@ -5,6 +5,7 @@
 #include <event2/event.h>
 #include <pthread.h>
 
+#include "net/disk.h"
 #include "net/parking.h"
 #include "net/wakeups.h"
 
@@ -24,6 +25,7 @@ struct worker {
 
     struct wakeups wakeups;
     struct parking parking;
+    struct disk disk;
     struct reply reply;
     char input[INBOX_SHARED_BYTES];
 };

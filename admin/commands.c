@@ -15,6 +15,7 @@
 #include "admin/sizes.h"
 #include "admin/slowlog.h"
 #include "admin/watch.h"
+#include "base/options.h"
 #include "command.h"
 
 #define MEMLIMIT_MIN_MB 8
@@ -284,8 +285,29 @@ static void admin_lru(struct session *session, struct request *request) {
     answer(session, request, valid ? "OK" : "ERROR");
 }
 
+/* Sets the option ext_NAME, if it is one that may change. */
+static bool set_flash_option(struct str name, struct str value) {
+    FOR_EACH_OPTION (option) {
+        struct str own = str_of(option->name ? option->name : "");
+        if (option->live && str_starts_with(own, STR("ext_")) &&
+            str_eq_nocase(str_skip(own, strlen("ext_")), name)) {
+            struct buf remark = {0};
+            if (option->kind == OPTION_BOOL)
+                value = str_is(value, "0") ? STR("no") : STR("yes");
+            bool valid = option_set(option, &settings, value, &remark);
+            buf_free(&remark);
+            return valid;
+        }
+    }
+    return false;
+}
+
 static void admin_extstore(struct session *session, struct request *request) {
-    answer(session, request, is_decimal(request->args[request->arg_count - 1]) ? "OK" : "ERROR");
+    const struct str *args = request->args;
+    bool valid = is_decimal(args[request->arg_count - 1]) &&
+                 (request->arg_count == 3 ? str_is(args[0], "free_memchunks")
+                                          : set_flash_option(args[0], args[1]));
+    answer(session, request, valid ? "OK" : "ERROR");
 }
 
 #define ADMIN(word, handler, arguments, ...)                                                       \

@@ -4,8 +4,8 @@
 #include "base/clock.h"
 #include "base/encode.h"
 
-/* What follows the key in a metadump line: its words, and six numbers. */
-#define META_FIELDS_MAX (64 + 6 * U64_DIGITS)
+/* What follows the key in a metadump line: its words, and eight numbers. */
+#define META_FIELDS_MAX (96 + 8 * U64_DIGITS)
 
 #define PUT(at, literal) mempcpy(at, literal, sizeof(literal) - 1)
 
@@ -15,6 +15,7 @@ struct dump {
     struct cache_cursor cursor;
     uint64_t groups;
     uint64_t left; /* of the limit */
+    uint64_t flash_page_size;
     /* For the step in progress. */
     struct buf *out;
     const struct rights *rights;
@@ -37,6 +38,10 @@ static void put_meta_line(const struct dump *dump, const struct cache_item *item
     at = format_u64(PUT(at, " cls="), item->group);
     at = format_u64(PUT(at, " size="), item->size);
     at = format_u64(PUT(at, " flags="), item->flags);
+    if (item->flash_address != 0) {
+        at = format_u64(PUT(at, " ext_page="), item->flash_address / dump->flash_page_size);
+        at = format_u64(PUT(at, " ext_offset="), item->flash_address % dump->flash_page_size);
+    }
     at = PUT(at, " \n");
     dump->out->len += (size_t)(at - start);
 }
@@ -96,6 +101,8 @@ static enum wait_reason step_dump(struct job *job, struct session *session) {
             session_put(session, str_of(dump->format->closing));
             return WAIT_NONE;
         }
+        if (session->client.wait.reason != WAIT_NONE)
+            return session->client.wait.reason;
     }
     return WAIT_TURN;
 }
@@ -130,7 +137,8 @@ void dump_start(struct session *session, const struct request *request, enum dum
     running++;
     dump->format = &formats[format];
     dump->groups = groups;
-    if (groups == ALL_GROUPS || may_hold_items(groups))
+    dump->flash_page_size = cache_flash_usage().page_size;
+    if (groups == ALL_GROUPS || settings.ext_path || may_hold_items(groups))
         dump->left = limit > 0 ? limit : UINT64_MAX;
     session_put(session, str_of(dump->format->opening));
 }

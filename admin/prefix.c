@@ -51,7 +51,7 @@ static bool work_on_flush(struct job *job, struct session *session) {
 static enum wait_reason step_flush(struct job *job, struct session *session) {
     const struct prefix_flush *flush = (struct prefix_flush *)job;
     if (work_on_flush(job, session))
-        return WAIT_TURN;
+        return session->client.wait.reason == WAIT_DISK ? WAIT_DISK : WAIT_TURN;
     if (flush->quiet)
         return WAIT_NONE;
     if (flush->deleted == 0 && flush->prefix.at[flush->prefix.len - 1] == '*')

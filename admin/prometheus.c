@@ -45,7 +45,7 @@ void prometheus_render(struct buf *out) {
     struct page page = {.out = out, .metric = ""};
     snapshot_take(&page.snapshot);
     FOR_EACH_STAT (info) {
-        if (info->metric)
+        if (info->metric && (!info->flash || settings.ext_path))
             put_sample(&page, info->metric, info, 0);
     }
     FOR_EACH_STAT (info) {

@@ -55,7 +55,7 @@ static void send_page(struct report *report, enum stat_page page) {
             send_group(report, &snapshot, page, group);
     }
     FOR_EACH_STAT (info) {
-        if (info->page == page) {
+        if (info->page == page && (!info->flash || settings.ext_path)) {
             snapshot_show(&snapshot, info, 0, &report->value);
             send_as(report, "%s", info->name);
         }
@@ -221,8 +221,20 @@ static void send_reserves(struct report *report) {
     report->out_of_memory = !capacity_list_reserves(report->rights, report->sink, report->context);
 }
 
-static void send_nothing(struct report *report) {
-    (void)report;
+/* Stock sorts pages into buckets by their role. Here they are all in the first. */
+static void send_flash_pages(struct report *report) {
+    struct cache_flash_page page;
+    for (uint32_t number = 0; cache_flash_page(number, &page); number++) {
+        const struct {
+            const char *name;
+            uint64_t value;
+        } fields[] = {
+            {"version", page.version}, {"bytes", page.bytes}, {"bucket", 0}, {"free_bucket", 0}};
+        for (size_t i = 0; i < COUNT_OF(fields); i++) {
+            buf_put_u64(&report->value, fields[i].value);
+            send_as(report, "%" PRIu32 ":%s", number, fields[i].name);
+        }
+    }
 }
 
 static void reset(struct report *report) {
@@ -249,7 +261,7 @@ static const struct subject {
     {"sizing", send_sizing, .access = ACCESS_REPORT},
     {"reserves", send_reserves, .access = ACCESS_REPORT},
     {"latency", send_latency, .access = ACCESS_REPORT},
-    {"extstore", send_nothing, .access = ACCESS_REPORT},
+    {"extstore", send_flash_pages, .access = ACCESS_REPORT},
     {"hotkeys", send_hot_keys, .access = ACCESS_REPORT, .shows_keys = true},
     {"slowlog", send_slow_log, .access = ACCESS_REPORT, .shows_keys = true},
     {"detail", .access = ACCESS_REPORT, .shows_keys = true},

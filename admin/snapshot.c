@@ -96,6 +96,23 @@ static void compute_memory(struct snapshot *snapshot) {
     }
 }
 
+static void compute_flash(struct snapshot *snapshot) {
+    uint64_t *values = snapshot->computed[0];
+    struct cache_flash_usage usage = cache_flash_usage();
+    snapshot->totals.groups[0][GROUP_COUNTER_curr_items] += usage.items;
+    values[COMPUTED_extstore_limit_maxbytes] = usage.pages * usage.page_size;
+    values[COMPUTED_extstore_objects_used] = usage.items;
+    values[COMPUTED_extstore_bytes_used] = usage.bytes;
+    values[COMPUTED_extstore_bytes_fragmented] = usage.fragmented_bytes;
+    values[COMPUTED_extstore_pages_free] = usage.free_pages;
+    values[COMPUTED_extstore_pages_used] = usage.pages - usage.free_pages;
+    values[COMPUTED_extstore_page_allocs] = usage.page_allocs;
+    values[COMPUTED_extstore_index_bytes] = usage.index_bytes;
+    values[COMPUTED_extstore_memory_pressure] = usage.index_percent;
+    values[COMPUTED_extstore_io_queue] = usage.queued;
+    values[COMPUTED_extstore_io_errors] = usage.io_errors;
+}
+
 void snapshot_take(struct snapshot *snapshot) {
     memset(snapshot, 0, sizeof *snapshot);
     stats_sum(&snapshot->totals);
@@ -103,6 +120,7 @@ void snapshot_take(struct snapshot *snapshot) {
     compute_commands(snapshot);
     compute_latency(snapshot);
     compute_memory(snapshot);
+    compute_flash(snapshot);
 }
 
 /* A group that has lost its pages keeps its counts, so that the groups add up to the totals. */

@@ -61,6 +61,9 @@ void timing_end_turn(struct session *session, enum wait_reason reason) {
     case WAIT_MEMORY:
         note_wait(&session->timing, "memory");
         break;
+    case WAIT_DISK:
+        note_wait(&session->timing, "flash");
+        break;
     case WAIT_LOGIN:
         note_wait(&session->timing, "login");
         break;

@@ -21,6 +21,7 @@
 
 /* A stream is a set of the engine's kinds of event, and of this one of our own. */
 #define EVENT_CONNECTION (1U << 30)
+#define EVENT_COMPACTION (EVENT_COMPACT_START | EVENT_COMPACT_END)
 
 static const struct {
     const char *name;
@@ -28,12 +29,12 @@ static const struct {
 } streams[] = {
     {"fetchers", EVENT_LOOKUP},
     {"mutations", EVENT_STORE},
-    {"evictions", EVENT_EVICT},
+    {"evictions", EVENT_EVICT | EVENT_FLASH_WRITE},
     {"deletions", EVENT_DELETE},
     {"connevents", EVENT_CONNECTION},
     {"changes", EVENT_CHANGE | EVENT_FLUSH},
+    {"sysevents", EVENT_COMPACTION},
     /* Stock accepts these; they tell of parts that we do not have. */
-    {"sysevents", 0},
     {"rawcmds", 0},
     {"proxyreqs", 0},
     {"proxyevents", 0},
@@ -86,7 +87,7 @@ static void set_backlog(struct watcher *watcher, size_t bytes) {
 /* The rights are looked up for each line, since a watcher that sleeps does not notice a reload. */
 static bool may_hear(const struct watcher *watcher, unsigned kind, struct str key) {
     const struct rights *rights = auth_rights(watcher->session);
-    if (kind == EVENT_CONNECTION)
+    if (kind & (EVENT_CONNECTION | EVENT_COMPACTION))
         return gate_allows(rights, &(struct demand){.access = ACCESS_ADMIN});
     return kind == EVENT_FLUSH ? rights_reach_into(rights, key) : rights_can_read(rights, key);
 }
@@ -157,9 +158,9 @@ static void describe_store(struct buf *line, const struct cache_ctx *ctx,
                store->value.len);
 }
 
-static void describe_eviction(struct buf *line, const struct cache_ctx *ctx,
+static void describe_eviction(struct buf *line, const struct cache_ctx *ctx, const char *type,
                               const struct cache_item *item) {
-    begin_line_about(line, "eviction", item->key);
+    begin_line_about(line, type, item->key);
     buf_printf(line, " fetch=%s ttl=%" PRId64 " la=%" PRIu32 " clsid=%u size=%" PRIu32,
                item->fetched ? "yes" : "no", cache_ttl(ctx, item->expires), item->idle, item->group,
                item->length);
@@ -175,7 +176,16 @@ static void on_event(struct cache_ctx *ctx, const struct cache_event *event) {
         describe_store(&line, ctx, event);
         break;
     case EVENT_EVICT:
-        describe_eviction(&line, ctx, event->item);
+        describe_eviction(&line, ctx, "eviction", event->item);
+        break;
+    case EVENT_FLASH_WRITE:
+        describe_eviction(&line, ctx, "extwrite", event->item);
+        buf_put(&line, STR(" bucket=0"));
+        break;
+    case EVENT_COMPACT_START:
+    case EVENT_COMPACT_END:
+        buf_printf(&line, "compact_%s id=%" PRIu32,
+                   event->kind == EVENT_COMPACT_START ? "start" : "end", event->flash_page);
         break;
     case EVENT_DELETE:
         if (event->status == CACHE_NOT_FOUND || event->status == CACHE_EXISTS || !event->item)

@@ -23,6 +23,11 @@
 #else
 #define WITH_ZSTD false
 #endif
+#ifdef HAVE_AIO
+#define WITH_AIO true
+#else
+#define WITH_AIO false
+#endif
 #ifdef HAVE_SECCOMP
 #define WITH_SECCOMP true
 #else
@@ -90,6 +95,8 @@ static void put_value(const struct option_info *option, int64_t value, struct bu
         buf_put(out, str_cut(&synonyms, '='));
     } else if (option->kind == OPTION_CHAR) {
         buf_printf(out, "%c", (char)value);
+    } else if (option->kind == OPTION_FRACTION) {
+        buf_printf(out, "%.2f", (double)value / 100);
     } else {
         buf_printf(out, option->kind == OPTION_OCTAL ? "%" PRIo64 : "%" PRId64, value);
     }
@@ -125,6 +132,9 @@ static void describe_valid(const struct option_info *option, struct buf *why) {
         buf_put(why, STR(" to "));
         quantity_put_size(why, option->max);
         buf_put(why, str_of(option->percent ? ", or a share up to 100%" : ""));
+        break;
+    case OPTION_FRACTION:
+        buf_put(why, STR("expected a fraction, such as 0.8"));
         break;
     case OPTION_OCTAL:
         buf_printf(why, "expected an octal number up to %" PRIo64, option->max);
@@ -178,6 +188,8 @@ static bool read_quantity(const struct option_info *option, struct str text,
     double number;
     if (!quantity_cut_number(&text, option->kind == OPTION_OCTAL ? 8 : 10, &number))
         return false;
+    if (option->kind == OPTION_FRACTION)
+        number = round(number * 100);
     reading->loose = text.len > 0 || number != trunc(number);
     if (option->kind == OPTION_SIZE)
         return read_size(option, number, text, reading);

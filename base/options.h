@@ -10,8 +10,9 @@
 enum option_kind {
     OPTION_INT,
     OPTION_OCTAL,
-    OPTION_SIZE,  /* in `unit`s, unless it names another */
-    OPTION_COUNT, /* each use adds one */
+    OPTION_SIZE,     /* in `unit`s, unless it names another */
+    OPTION_FRACTION, /* such as 0.8; held in hundredths */
+    OPTION_COUNT,    /* each use adds one */
     OPTION_CHAR,
     OPTION_BOOL,   /* its flag turns `initial` around; as an extended option it takes no_ */
     OPTION_CHOICE, /* the index of one of `words` */

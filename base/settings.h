@@ -16,8 +16,8 @@
 enum protocol_choice { PROTOCOL_AUTO, PROTOCOL_ASCII, PROTOCOL_BINARY };
 
 typedef _Atomic int64_t setting_number;
-typedef setting_number setting_INT, setting_OCTAL, setting_SIZE, setting_COUNT, setting_CHAR,
-    setting_BOOL, setting_CHOICE;
+typedef setting_number setting_INT, setting_OCTAL, setting_SIZE, setting_FRACTION, setting_COUNT,
+    setting_CHAR, setting_BOOL, setting_CHOICE;
 typedef char *_Atomic setting_text; /* NULL when not given */
 typedef setting_text setting_TEXT, setting_LIST, setting_REPEATED;
 

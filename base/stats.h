@@ -86,6 +86,7 @@ struct stat_info {
     unsigned index; /* an enum computed, group_counter or counter, as the next two say */
     bool computed, grouped;
     bool level; /* a counter that goes down as well as up, and is never reset */
+    bool flash; /* reported only with a flash tier */
     enum stat_form form;
     enum stat_page page;       /* where its total is listed */
     enum stat_page group_page; /* if grouped, where each group's is */

@@ -15,6 +15,7 @@ enum wait_reason {
     WAIT_TURN,   /* for the worker's other clients to have their turn */
     WAIT_BUFFER, /* for a share of --buffer-memory */
     WAIT_MEMORY, /* for other clients to finish with the cache's memory */
+    WAIT_DISK,   /* for flash to read an item, or to take those that must make room */
     WAIT_EVENTS, /* a watcher, for something to report */
     WAIT_LOGIN,  /* for another thread to check a password */
 };

@@ -14,11 +14,6 @@ struct stats *cache_stats(struct cache_ctx *ctx) {
     return &ctx->stats;
 }
 
-void cache_client_end(struct cache_ctx *ctx, struct cache_client *client) {
-    if (ctx->client == client)
-        ctx->client = &ctx->no_client;
-}
-
 void cache_set_upkeep_waker(struct waker *waker) {
     contexts.upkeep_waker = waker;
 }

@@ -55,6 +55,7 @@ struct cache_ctx {
     uint64_t now; /* in ticks */
     uint32_t now_seconds;
     struct cache_client *client; /* whom the operations are for; never NULL */
+    struct flash_thread *flash;  /* NULL without a flash tier */
     /* This thread's serials are congruent to its number, modulo serial_step. */
     uint64_t next_serial, serial_step;
     uint32_t until_sample; /* operations */

@@ -2,6 +2,7 @@
 
 #include "engine/compress/dictionary.h"
 #include "engine/events.h"
+#include "engine/flash/index.h"
 #include "engine/page_expiry.h"
 #include "engine/reserve.h"
 #include "engine/sizing.h"
@@ -43,8 +44,23 @@ static void unlink_item(struct entry *entry, enum ghost ghost) {
     entry->item = NULL;
 }
 
+OUT_OF_LINE static void delete_flashed(struct entry *entry) {
+    index_remove(entry->stripe, entry->flashed);
+    entry->flashed = NULL;
+    entry->item = NULL;
+    entry_forget(entry);
+}
+
 void entry_delete(struct entry *entry) {
-    unlink_item(entry, NO_GHOST);
+    if (unlikely(entry->flashed))
+        delete_flashed(entry);
+    else
+        unlink_item(entry, NO_GHOST);
+}
+
+/* The ghost takes its hits on flash, so the policy learns of them, and the key keeps its uses. */
+void entry_move_out(struct entry *entry) {
+    unlink_item(entry, GHOST_EVICTED);
 }
 
 bool entry_reclaim(struct entry *entry, bool by_crawler) {
@@ -84,6 +100,7 @@ void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe,
     entry->ctx = ctx;
     entry->stripe = stripe;
     entry->slot = slot;
+    entry->flashed = NULL;
     entry->item = bucket_item(slot.bucket, slot.index);
     entry->key = (struct cache_key){.name = item_key(entry->item), .hash = hash};
 }
@@ -96,15 +113,24 @@ RARELY_RUN static void meet_dead_item(struct entry *entry) {
 
 void entry_lock(struct entry *entry) {
     stripe_lock(entry->stripe);
+    entry->flashed = NULL;
     entry->item = assoc_find(entry->stripe, entry->key.hash, entry->key.name, &entry->slot);
     entry->lookup = entry->item ? item_fate(entry->ctx, entry->stripe, entry->item) : LOOKUP_ABSENT;
     if (entry->item && unlikely(entry->lookup != LOOKUP_FOUND))
         meet_dead_item(entry);
 }
 
+RARELY_RUN void entry_announce_lookup(struct entry *entry) {
+    if (events_wanted(EVENT_LOOKUP) && !entry->announced)
+        events_note(entry->ctx, entry->item,
+                    (struct cache_event){
+                        .kind = EVENT_LOOKUP, .key = entry->key.name, .lookup = entry->lookup});
+    entry->announced = true;
+}
+
 void entry_note_demand(struct entry *entry) {
     struct policy_tally *tally = &entry->ctx->tally;
-    if (entry->item) {
+    if (entry->item && likely(!entry->flashed)) {
         policy_hit(tally, slot_history(entry->slot), item_size(entry->item));
         return;
     }
@@ -245,8 +271,24 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
     return true;
 }
 
+/* To the RAM table, the key is a new one. */
+OUT_OF_LINE static bool replace_flashed(struct entry *entry, const struct item_spec *spec) {
+    struct item *stand_in = entry->item;
+    CHECK(spec->kept != stand_in);
+    entry->item = NULL;
+    if (!write_anew(entry, spec, item_shape(spec))) {
+        entry->item = stand_in;
+        return false;
+    }
+    index_remove(entry->stripe, entry->flashed);
+    entry->flashed = NULL;
+    return true;
+}
+
 bool entry_write(struct entry *entry, const struct item_spec *spec) {
     CHECK(stripe_is_locked(entry->stripe));
+    if (unlikely(entry->flashed))
+        return replace_flashed(entry, spec);
     struct item *old = entry->item;
     struct item_shape shape = item_shape(spec);
     if (!old || old->extras & (EXTRA_CHAIN | EXTRA_PACKING) || !item_has_shape(old, shape))
@@ -290,6 +332,9 @@ RARELY_RUN static bool rewrite_with(struct entry *entry, const struct item_meta 
 bool entry_update(struct entry *entry, const struct item_meta *meta) {
     if (!item_holds_meta(entry->item, meta))
         return rewrite_with(entry, meta);
-    apply_meta(entry, entry->item, meta);
+    if (unlikely(entry->flashed))
+        item_set_meta(entry->item, meta);
+    else
+        apply_meta(entry, entry->item, meta);
     return true;
 }

@@ -16,6 +16,8 @@ enum shortage {
     SHORT_OF_BUFFER, /* the client has no room for the value */
     SHORT_OF_COMPRESSION, /* the new value has to be compressed */
     SHORT_OF_EXPANSION,   /* the item has to be made plain */
+    SHORT_OF_RECORD,      /* the item has to be read from flash */
+    SHORT_OF_RECALL,      /* and then brought back to RAM */
 };
 
 /* An unlinked item that was made ready, with the stripe unlocked, for the next try at a write. */
@@ -31,8 +33,11 @@ struct entry {
     struct stripe *stripe;
     struct item *item; /* NULL if the key has none */
     struct slot slot;  /* the item's */
+    /* If the item is on flash, its index entry. `item` is then a stand-in, and there is no slot. */
+    struct flash_entry *flashed;
     enum cache_lookup lookup;
-    bool added; /* the table has a new key */
+    bool announced; /* observers have been told of the lookup */
+    bool added;     /* the table has a new key */
 
     /* For a second try at writing. */
     enum shortage shortage;
@@ -46,6 +51,9 @@ struct entry {
 
 /* Locks the entry's stripe and finds its key's live item. A dead one is freed. */
 void entry_lock(struct entry *entry);
+
+/* Tells observers what the lookup found, unless that has been done. */
+void entry_announce_lookup(struct entry *entry);
 
 /* An entry for what a slot of a locked stripe holds, dead or alive. It needs no closing, and serves
  * only for removing the item. */
@@ -84,6 +92,8 @@ void entry_forget(struct entry *entry);
 
 void entry_delete(struct entry *entry);
 void entry_evict(struct entry *entry);
+/* Frees an item that now lives on flash. */
+void entry_move_out(struct entry *entry);
 
 /* Frees the item if it has expired or was flushed, and returns whether it did. */
 bool entry_reclaim(struct entry *entry, bool by_crawler);

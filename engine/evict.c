@@ -9,6 +9,7 @@
 #include "engine/crawler.h"
 #include "engine/entry.h"
 #include "engine/events.h"
+#include "engine/flash/demote.h"
 #include "engine/ladder.h"
 #include "engine/rebalance.h"
 #include "engine/reserve.h"
@@ -123,14 +124,14 @@ static bool is_reserved(struct cache_ctx *ctx, const struct stripe *stripe, stru
            reserve_spares(ctx, item, *slot_history(slot));
 }
 
-static void evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot slot) {
+static bool evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot slot) {
     struct entry entry;
     uint64_t hash = hash_key(item_key(bucket_item(slot.bucket, slot.index)));
     entry_at(&entry, ctx, stripe, slot, hash);
-    ladder_demote(&entry);
+    return ladder_demote(&entry);
 }
 
-/* Returns the bytes freed: none if the item is reserved, or the slot has changed since the sweep.
+/* Returns the bytes freed: none if the item stays, or the slot has changed since the sweep.
  */
 static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     const struct bucket *bucket = victim->slot.bucket;
@@ -141,7 +142,8 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     if (bucket->tags[index] >= TAG_FIRST_ITEM && bucket_item(bucket, index) == victim->item &&
         bucket->history[index] == victim->history && !is_reserved(ctx, stripe, victim->slot)) {
         size = item_size(victim->item);
-        evict_slot(ctx, stripe, victim->slot);
+        if (!evict_slot(ctx, stripe, victim->slot))
+            size = 0;
     }
     stripe_unlock(stripe);
     ladder_finish(ctx);
@@ -155,15 +157,11 @@ HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
         sweep->ages_waived = 0;
     sweep->oldest_protected = -1;
     size_t freed = 0;
-    while (freed < FREED_PER_STEP &&
+    while (freed < FREED_PER_STEP && likely(!ctx->flash || !flash_halts_eviction(ctx)) &&
            (sweep->next_victim < sweep->victim_count || (freed == 0 && find_victims(sweep))))
         freed += evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
     lower_threshold(sweep, freed);
     return freed > 0;
-}
-
-static bool may_evict(const struct cache_ctx *ctx) {
-    return settings.evictions || ctx->evicts_under_any_setting;
 }
 
 /* The last resort, when the memory that is not protected is too little for one item, or is held by
@@ -171,7 +169,7 @@ static bool may_evict(const struct cache_ctx *ctx) {
  */
 RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
     struct sweep *sweep = &ctx->sweep;
-    while (sweep->oldest_protected >= 0) {
+    while (sweep->oldest_protected >= 0 && !flash_is_busy(ctx)) {
         uint32_t ages = policy.protected_ages;
         sweep->ages_waived = ages - MIN(ages, (uint32_t)sweep->oldest_protected);
         sweep->waived_in = policy.generation;
@@ -182,13 +180,18 @@ RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
 }
 
 bool evict_step(struct cache_ctx *ctx) {
+    flash_clear_busy(ctx);
     if (rebalance_page(ctx, false) || crawler_step(ctx, CRAWL_FOR_ROOM) || ladder_make_room(ctx) ||
-        (may_evict(ctx) && evict_lowest(ctx)))
+        ((ladder_may_evict(ctx) || ctx->flash) && evict_lowest(ctx)))
         return true;
+    if (flash_is_busy(ctx))
+        return flash_nap(ctx);
     size_t pooled = slabs_pooled_pages();
     slabs_recall_all();
     return slabs_pooled_pages() > pooled || rebalance_page(ctx, true) ||
-           crawler_step(ctx, CRAWL_AT_ANY_COST) || (may_evict(ctx) && evict_protected(ctx));
+           crawler_step(ctx, CRAWL_AT_ANY_COST) ||
+           (ladder_may_evict(ctx) && evict_protected(ctx)) ||
+           (flash_is_busy(ctx) && flash_nap(ctx));
 }
 
 void *evict_for_chunk(void *context, unsigned cls) {
@@ -233,7 +236,8 @@ static bool find_neighbour(struct cache_ctx *ctx, const struct stripe *stripe, u
 }
 
 bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
-    if (!may_evict(ctx))
+    flash_clear_busy(ctx);
+    if (!ladder_may_evict(ctx))
         return false;
     struct stripe *stripe = stripe_for(hash);
     struct slot lowest;
@@ -243,5 +247,5 @@ bool evict_neighbour(struct cache_ctx *ctx, uint64_t hash) {
         evict_slot(ctx, stripe, lowest);
     stripe_unlock(stripe);
     ladder_finish(ctx);
-    return room;
+    return room && (!flash_is_busy(ctx) || flash_nap(ctx));
 }

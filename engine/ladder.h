@@ -14,8 +14,12 @@
  * it with no lock held. */
 bool ladder_make_room(struct cache_ctx *ctx);
 
-/* Takes a victim, dead or alive, whose stripe is locked. */
-void ladder_demote(struct entry *victim);
+/* Whether a live item may leave the cache. Under -M it can only move to flash. */
+bool ladder_may_evict(const struct cache_ctx *ctx);
+
+/* Takes a victim, dead or alive, whose stripe is locked. Returns false if it stays as it is: flash
+ * cannot take it just now, or another victim could go there in its place. */
+bool ladder_demote(struct entry *victim);
 
 /* Call it after each ladder_demote(), once the stripe is unlocked. */
 void ladder_finish(struct cache_ctx *ctx);

@@ -7,6 +7,7 @@
 #include "engine/context.h"
 #include "engine/crawler.h"
 #include "engine/events.h"
+#include "engine/flash/tier.h"
 #include "engine/flush.h"
 #include "engine/loans.h"
 #include "engine/page_expiry.h"
@@ -28,6 +29,7 @@ static void init_context(unsigned number) {
 
 bool cache_open(unsigned threads) {
     size_t limit = (size_t)settings.maxbytes;
+    threads += settings.ext_path != NULL; /* for the thread that reclaims flash pages */
     hash_init();
     /* Mapped, so that they are aligned and zeroed, and an idle thread's takes no memory. */
     void *mapping = mmap(NULL, threads * sizeof *contexts.all, PROT_READ | PROT_WRITE,
@@ -50,7 +52,19 @@ bool cache_open(unsigned threads) {
     return true;
 }
 
+bool cache_open_flash(void) {
+    return !settings.ext_path || flash_open();
+}
+
+void cache_client_end(struct cache_ctx *ctx, struct cache_client *client) {
+    if (ctx->flash)
+        flash_forget_client(ctx, client);
+    if (ctx->client == client)
+        ctx->client = &ctx->no_client;
+}
+
 void cache_close(void) {
+    flash_close();
     stats_forget_all();
     for (unsigned i = 0; i < contexts.count; i++) {
         buf_free(&contexts.all[i].noted_events);
@@ -71,8 +85,9 @@ bool cache_upkeep(struct cache_ctx *ctx) {
     bool crawled = settings.lru_crawler && crawler_step(ctx, CRAWL_AT_LEISURE);
     bool resized = resize_step(ctx);
     bool learned = learn_step(ctx);
+    bool demoted = ctx->flash && flash_upkeep(ctx);
     events_deliver(ctx);
-    return resized || crawled || learned;
+    return demoted || resized || crawled || learned;
 }
 
 static uint32_t idle_of_last_eviction(unsigned group) {

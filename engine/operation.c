@@ -3,6 +3,9 @@
 #include "engine/compress/requests.h"
 #include "engine/events.h"
 #include "engine/evict.h"
+#include "engine/flash/demote.h"
+#include "engine/flash/recall.h"
+#include "engine/flash/survey.h"
 #include "engine/loans.h"
 #include "engine/resize.h"
 #include "engine/sizing.h"
@@ -18,14 +21,13 @@ void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cac
     entry->key.hash = key->hash;
     entry->stripe = stripe_for(key->hash);
     entry->shortage = SHORT_OF_NOTHING;
-    entry->added = entry->gave_up = entry->compression_considered = false;
+    entry->added = entry->announced = entry->gave_up = entry->compression_considered = false;
     entry->packed.packing = 0;
     entry->prepared.item = NULL;
     entry_lock(entry);
-    if (events_wanted(EVENT_LOOKUP) && !operation_is_resumed(entry))
-        events_note(
-            ctx, entry->item,
-            (struct cache_event){.kind = EVENT_LOOKUP, .key = key->name, .lookup = entry->lookup});
+    if (events_wanted(EVENT_LOOKUP) && !operation_is_resumed(entry) &&
+        (entry->item || !ctx->flash || !flash_has(entry)))
+        entry_announce_lookup(entry);
 }
 
 static void drop_prepared(struct entry *entry) {
@@ -43,13 +45,24 @@ RARELY_RUN static void sample(struct entry *entry) {
                     (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
 }
 
+/* A recall that finds no room at once is left for the item's next hit. */
+OUT_OF_LINE static void close_flash(struct entry *entry) {
+    if (flash_wants_recall(entry->ctx))
+        flash_recall(entry->ctx, &entry->key);
+    flash_end_operation(entry->ctx);
+}
+
 void operation_close(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
     if (unlikely(ctx->until_sample-- == 0))
         sample(entry);
     if (entry->added)
         compress_note_new_key(entry);
+    if (unlikely(entry->flashed))
+        flash_write_back(entry);
     stripe_unlock(entry->stripe);
+    if (unlikely(ctx->flash))
+        close_flash(entry);
     drop_prepared(entry);
     compress_release(ctx, entry->packed);
     if (entry->added && ctx->until_resize-- == 0)
@@ -107,21 +120,37 @@ static bool may_wait_for_memory(const struct cache_ctx *ctx) {
            (since_ms == 0 || ctx->now_ms < since_ms + MEMORY_PATIENCE_MS || loans_are_out());
 }
 
+/* What to wait for after an attempt to make room in RAM. */
+static enum wait_reason wait_unless(struct entry *entry, bool found_room) {
+    entry->gave_up = !found_room;
+    if (found_room)
+        return WAIT_NONE;
+    if (flash_is_busy(entry->ctx)) {
+        flash_await_buffer(entry->ctx);
+        return WAIT_DISK;
+    }
+    return entry->shortage != SHORT_OF_SLOTS && may_wait_for_memory(entry->ctx) ? WAIT_MEMORY
+                                                                                : WAIT_NONE;
+}
+
 /* Returns what the client must wait for, if anything. */
 OUT_OF_LINE static enum wait_reason relieve_shortage(struct entry *entry) {
     switch (entry->shortage) {
     case SHORT_OF_CHUNKS:
-        entry->gave_up = !get_chunks(entry);
-        return entry->gave_up && may_wait_for_memory(entry->ctx) ? WAIT_MEMORY : WAIT_NONE;
+        return wait_unless(entry, get_chunks(entry));
     case SHORT_OF_COMPRESSION:
         compress_for_store(entry);
         return WAIT_NONE;
     case SHORT_OF_EXPANSION:
-        entry->gave_up = !compress_make_plain(entry);
-        return entry->gave_up && may_wait_for_memory(entry->ctx) ? WAIT_MEMORY : WAIT_NONE;
+        return wait_unless(entry, compress_make_plain(entry));
+    case SHORT_OF_RECORD:
+        stripe_unlock(entry->stripe);
+        return flash_must_wait(entry->ctx) ? WAIT_DISK : WAIT_NONE;
+    case SHORT_OF_RECALL:
+        stripe_unlock(entry->stripe);
+        return wait_unless(entry, flash_recall(entry->ctx, &entry->key));
     case SHORT_OF_SLOTS:
-        entry->gave_up = !get_slot(entry);
-        return WAIT_NONE;
+        return wait_unless(entry, get_slot(entry));
     case SHORT_OF_COPY:
         get_copy(entry);
         return WAIT_NONE;
@@ -154,6 +183,8 @@ RARELY_RUN enum cache_status operation_suspend(struct entry *entry) {
         loans_recall(entry->ctx);
     drop_prepared(entry);
     compress_release(entry->ctx, entry->packed);
+    if (entry->ctx->flash)
+        flash_suspend_operation(entry->ctx);
     events_deliver(entry->ctx);
     return CACHE_WAIT;
 }

@@ -16,10 +16,15 @@
  */
 #pragma once
 
-#include "engine/entry.h"
+#include "engine/flash/lookup.h"
 
 /* Locks the key and finds its live item. */
 void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key);
+
+/* Each try begins with this. If the key is not in RAM, it gets as much of a flashed item as the
+ * operation needs. The try must end with any status but CACHE_OK. `need` is only evaluated then. */
+#define OPERATION_REACH(entry, need)                                                               \
+    (unlikely((entry)->ctx->flash) && !(entry)->item ? flash_reach(entry, need) : CACHE_OK)
 
 /* If the last try lacked something, unlocks, gets it, locks the key again and returns true. When it
  * cannot be had, either the client must wait, or there is one more try and its failure stands. */

@@ -1,6 +1,6 @@
 /* A lookup misses the processor's cache twice: at the bucket and at the item. One by one, those
  * waits are most of a batch's cost. Started together, they overlap. */
-#include "engine/context.h"
+#include "engine/flash/state.h"
 
 /* In a full table some keys overflow a few rows from home. Prefetching follows them this far. */
 #define ROWS_FOLLOWED 8
@@ -41,6 +41,8 @@ UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t co
             continue;
         /* A key that is absent is about to be stored, as a rule. */
         prefetch_to_write(home);
+        if (unlikely(flash_tier.threads))
+            index_prefetch(hash);
         uint32_t rows =
             MIN(overflow_reach(home->overflows[hash_overflow_index(hash)]), ROWS_FOLLOWED);
         for (uint32_t row = MAX(rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)

@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "engine/evict.h"
+#include "engine/flash/state.h"
 #include "engine/loans.h"
 #include "engine/reserve.h"
 #include "engine/sizing.h"
@@ -59,10 +60,16 @@ static void apply_limit(void) {
     slabs_set_limit((size_t)settings.maxbytes + resize.grace);
 }
 
+/* The limit, less what the flash tier takes of it. */
+static size_t memory_for_items(void) {
+    size_t limit = (size_t)settings.maxbytes;
+    return limit - MIN(flash_tier.memory, limit - limit / 16);
+}
+
 /* The policy protects a share of the memory, and must find victims in the rest. So when the
  * reserves hold more than a third, it is told that there is less. */
 static void tell_policy(void) {
-    size_t limit = (size_t)settings.maxbytes;
+    size_t limit = memory_for_items();
     size_t memory = MIN(limit, (limit - MIN(reserve_held_bytes(), limit - limit / 16)) * 3 / 2);
     if (memory != policy.memory)
         policy_set_memory(memory);
@@ -82,7 +89,7 @@ bool resize_in_progress(void) {
 /* Planning */
 
 static double slots_for(double items) {
-    double ghosts = GHOST_SHARE * (double)settings.maxbytes * BUCKET_SLOTS / sizeof(struct bucket);
+    double ghosts = GHOST_SHARE * (double)memory_for_items() * BUCKET_SLOTS / sizeof(struct bucket);
     double per_stripe = items / stripes.count;
     double fullest_stripe = per_stripe + 4 * sqrt(per_stripe);
     return MAX(CLAMP(items + ghosts, items / LOAD_MAX, items / LOAD_MIN),
@@ -99,7 +106,7 @@ static double capacity_in_items(double items) {
                   MIN(slabs_resident_bytes(), slabs_pooled_pages() * slabs.page_size);
     double capacity = items;
     for (int round = 0; round < 3 && items > 0; round++)
-        capacity = (double)settings.maxbytes /
+        capacity = (double)memory_for_items() /
                    ((double)used / items + (double)overhead(rows_for(capacity)) / capacity);
     return capacity;
 }

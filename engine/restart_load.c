@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/compress/compress.h"
+#include "engine/flash/saved_index.h"
 #include "engine/flush.h"
 #include "engine/operation.h"
 #include "engine/restart_file.h"
@@ -222,6 +223,11 @@ static bool read_sections(struct load *load) {
             if (!read_dictionary(load))
                 return false;
             break;
+        case SECTION_FLASH:
+            if (!flash_load(load->ctx, &load->reader,
+                            (struct flash_downtime){load->set_back_ms, load->flushed}))
+                return false;
+            break;
         default:
             load->reader.fault = "damaged";
             return false;
@@ -238,7 +244,9 @@ static void read_file(struct load *load) {
 }
 
 static void log_outcome(const struct load *load, const char *path) {
-    uint64_t kept = stats_level(GROUP_COUNTER_curr_items);
+    /* Those that RAM had no room for may have gone to flash. */
+    uint64_t kept = stats_level(GROUP_COUNTER_curr_items) +
+                    load_relaxed(&load->ctx->stats.counters[COUNTER_extstore_objects_written]);
     uint64_t no_room = load->offered - load->damaged - kept;
     if (load->reader.fault)
         log_line("%s is %s: only the items before that point are loaded", path, load->reader.fault);

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "engine/compress/dictionary.h"
 #include "engine/crawler.h"
+#include "engine/flash/reclaim.h"
+#include "engine/flash/saved_index.h"
 #include "engine/flush.h"
 #include "engine/restart_file.h"
 #include "engine/restart_format.h"
@@ -117,8 +119,13 @@ bool cache_save(struct cache_ctx *ctx, const char *path) {
                         .tick_zero = expiry_to_wall_ms(0)};
     if (save.writer.fd < 0)
         return false;
+    reclaim_stop(); /* so that flash pages keep their items and dictionaries */
     put_summary(&save);
     put_dictionaries(&save);
+    if (ctx->flash) {
+        put_byte(&save, SECTION_FLASH);
+        flash_save(ctx, &save.writer);
+    }
     put_byte(&save, SECTION_ITEMS);
     slabs_recall_all();
     for (uint32_t page = 0; page < slabs_page_count() && !save.writer.error; page++)

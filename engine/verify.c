@@ -1,5 +1,6 @@
 /* The integrity check: every structure, against every other. */
 #include "engine/compress/dictionary.h"
+#include "engine/flash/tier.h"
 
 struct census {
     uint64_t items, bytes, compressed;
@@ -83,6 +84,8 @@ const char *cache_verify(void) {
         census.bytes != stats_level(GROUP_COUNTER_bytes))
         return "the counters disagree with the table";
     const char *fault = verify_compression(&census);
+    if (!fault)
+        fault = flash_verify();
     if (fault)
         return fault;
     uint64_t pages = slabs_pooled_pages();

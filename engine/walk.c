@@ -1,6 +1,7 @@
 #include "engine/walk.h"
 
 #include "engine/events.h"
+#include "engine/flash/survey.h"
 
 #define SLICE_ROWS 32
 #define ROWS_AHEAD 3
@@ -20,12 +21,24 @@ static uint64_t farthest_reach(const struct bucket *bucket) {
     return reach;
 }
 
-size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
-                  void (*visit)(void *context, struct entry *entry), void *context) {
+/* Locks the cursor's stripe, and returns where the next slice ends. */
+static uint64_t begin_slice(const struct cache_cursor *cursor) {
     struct stripe *stripe = &stripes.all[cursor->stripe];
     stripe_lock(stripe);
+    return MIN(cursor->position + POSITIONS * SLICE_ROWS / assoc_rows_of(stripe) + 1, POSITIONS);
+}
+
+static void end_slice(struct cache_ctx *ctx, struct cache_cursor *cursor, uint64_t to) {
+    stripe_unlock(&stripes.all[cursor->stripe]);
+    events_deliver(ctx);
+    *cursor = (struct cache_cursor){cursor->stripe + (to == POSITIONS), (uint32_t)to};
+}
+
+/* Visits the items in RAM from the cursor up to position `to`. Returns the work, in slots. */
+static size_t visit_up_to(struct cache_ctx *ctx, const struct cache_cursor *cursor, uint64_t to,
+                          void (*visit)(void *context, struct entry *entry), void *context) {
+    struct stripe *stripe = &stripes.all[cursor->stripe];
     uint64_t from = cursor->position;
-    uint64_t to = MIN(from + POSITIONS * SLICE_ROWS / assoc_rows_of(stripe) + 1, POSITIONS);
     uint32_t row = assoc_row(stripe, (uint32_t)from);
     uint32_t home_rows = assoc_row(stripe, (uint32_t)(to - 1)) - row + 1;
     for (uint32_t i = 0; i < home_rows; i++)
@@ -50,10 +63,15 @@ size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
             }
         }
     }
-    stripe_unlock(stripe);
-    events_deliver(ctx);
-    *cursor = (struct cache_cursor){cursor->stripe + (to == POSITIONS), (uint32_t)to};
     return (size_t)rows_read * BUCKET_SLOTS;
+}
+
+size_t walk_slice(struct cache_ctx *ctx, struct cache_cursor *cursor,
+                  void (*visit)(void *context, struct entry *entry), void *context) {
+    uint64_t to = begin_slice(cursor);
+    size_t work = visit_up_to(ctx, cursor, to, visit, context);
+    end_slice(ctx, cursor, to);
+    return work;
 }
 
 struct visit {
@@ -74,7 +92,17 @@ static void show_if_live(void *context, struct entry *entry) {
 bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visitor *visit,
                 void *context) {
     for (size_t work = 0;
-         work < (size_t)SLICE_ROWS * BUCKET_SLOTS && cursor->stripe < stripes.count;)
-        work += walk_slice(ctx, cursor, show_if_live, &(struct visit){visit, context});
+         work < (size_t)SLICE_ROWS * BUCKET_SLOTS && cursor->stripe < stripes.count;) {
+        uint64_t to = begin_slice(cursor);
+        if (ctx->flash)
+            to = flash_survey(ctx, cursor, to, visit, context, &work);
+        if (to > cursor->position)
+            work += visit_up_to(ctx, cursor, to, show_if_live, &(struct visit){visit, context});
+        end_slice(ctx, cursor, to);
+        if (ctx->flash && flash_must_wait(ctx)) {
+            ctx->client->wait.reason = WAIT_DISK;
+            break;
+        }
+    }
     return cursor->stripe < stripes.count;
 }

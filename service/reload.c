@@ -25,6 +25,7 @@ static const struct participant {
 } participants[] = {
     {endpoint_check_all, NULL}, {http_check, NULL},       {process_check, NULL},
     {tls_check, tls_apply},     {auth_check, auth_apply}, {cache_check_reserves, NULL},
+    {cache_check_flash, NULL},
 };
 
 static int argument_count;

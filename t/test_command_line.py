@@ -63,7 +63,7 @@ def test_help_lists_only_features_that_exist(flag):
     shown = run(MEMCACHED, flag).stdout
     for word in "--port", "--memory-limit", "unix-socket", "enable-ssl", "sasl", "idle_timeout":
         assert word in shown
-    assert "ext_path" not in shown and "proxy_config" not in shown
+    assert "ext_path" in shown and "proxy_config" not in shown
 
 
 def test_the_page_of_options_is_current():
@@ -178,12 +178,8 @@ def test_bad_option_is_refused_with_its_cause(flags, cause):
     assert re.search(cause, refusal(*flags.split()))
 
 
-@pytest.mark.parametrize("option", """
-    ext_path=/no/such/file:1G ext_page_size=64 ext_wbuf_size=16 ext_threads=1 ext_io_depth=1
-    ext_item_size=512 ext_item_age=1 ext_low_ttl=1 ext_recache_rate=1 ext_compact_under=1
-    ext_drop_under=1 ext_drop_unread ext_max_frag=0.5 ext_max_sleep=1
-    proxy_config=routelib proxy_arg=x""".split())
-def test_flash_tier_and_proxy_are_refused(option):
+@pytest.mark.parametrize("option", ["proxy_config=routelib", "proxy_arg=x"])
+def test_the_proxy_is_refused(option):
     message = refusal(f"--extended=modern,{option}")
     assert "not supported" in message and option.partition("=")[0] in message
 

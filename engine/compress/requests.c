@@ -46,7 +46,8 @@ OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) 
     entry->compression_considered = true;
     state->pressure -= (int64_t)value.len;
     if (!length_is_compressible(value.len) ||
-        (entry->item && (!item_packing(entry->item) || wins_promotion(entry->ctx))))
+        (entry->item && !entry->flashed &&
+         (!item_packing(entry->item) || wins_promotion(entry->ctx))))
         return false;
     state->storing = kind_of(entry->key.name, format_of(value.at));
     if (plan_dictionary_for(state->storing) == NO_DICTIONARY)
@@ -71,11 +72,25 @@ OUT_OF_LINE void compress_begin_read(const struct entry *entry) {
     state->reading.value = compress_copy_out(entry->ctx, entry->item, &state->for_request);
 }
 
+OUT_OF_LINE void compress_begin_read_of(struct cache_ctx *ctx, uint32_t packing,
+                                        struct str stored) {
+    struct compress_state *state = &ctx->compress;
+    state->reading = (struct copied_item){0};
+    state->for_request.len = 0;
+    char *copy = buf_reserve(&state->for_request, MAX(stored.len, packing_length(packing)));
+    if (!copy)
+        return;
+    str_copy(copy, stored);
+    dictionary_hold(ctx, packing_dictionary(packing));
+    state->reading.value = (struct packed_value){packing, {copy, stored.len}};
+}
+
 static enum codec_status expand_what_was_read(struct cache_ctx *ctx) {
     struct copied_item *reading = &ctx->compress.reading;
     enum codec_status status = compress_expand_copy(ctx, &reading->value);
     struct entry entry;
-    if (status == CODEC_DAMAGED && repack_lock(ctx, &reading->version, &entry)) {
+    if (status == CODEC_DAMAGED && reading->version.item &&
+        repack_lock(ctx, &reading->version, &entry)) {
         entry_delete(&entry);
         stripe_unlock(entry.stripe);
         events_deliver(ctx);
@@ -102,7 +117,7 @@ OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
     if (status != CODEC_OK)
         return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
     *value = (struct cache_value){.segment = ctx->compress.reading.value.bytes};
-    if (wins_promotion(ctx) && may_promote())
+    if (ctx->compress.reading.version.item && wins_promotion(ctx) && may_promote())
         promote_what_was_read(ctx);
     return CACHE_OK;
 }

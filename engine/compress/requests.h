@@ -44,4 +44,6 @@ bool compress_make_plain(struct entry *entry);
 /* A get's two steps: the first with the entry locked, and the second once it is closed. The value
  * then lies in a buffer of the thread's. A damaged item is deleted, and is a miss. */
 void compress_begin_read(const struct entry *entry);
+/* The first step for a value that is in no item, because it comes from flash. */
+void compress_begin_read_of(struct cache_ctx *ctx, uint32_t packing, struct str stored);
 enum cache_status compress_finish_read(struct cache_ctx *ctx, struct cache_value *value);

@@ -1,0 +1,43 @@
+/* demote.h: moving an item from RAM to flash, as the ladder's last rung.
+ *
+ * The thread that needs the room copies the victim into a write buffer, and its memory is free at
+ * once. When every buffer is in flight, the victim stays, and the store that wanted its room waits.
+ * A burst of writes is thus slowed to the pace of the disk instead of losing items. */
+#pragma once
+
+#include "engine/entry.h"
+
+enum demotion {
+    DEMOTION_DONE,    /* or it will be, by flash_finish_demotion() */
+    DEMOTION_PUT_OFF, /* the item stays in RAM */
+    DEMOTION_REFUSED, /* flash will not have it */
+};
+
+/* Takes a live item whose stripe is locked. */
+enum demotion flash_demote(struct entry *victim);
+
+/* Call it after each flash_demote(), once the stripe is unlocked. */
+void flash_finish_demotion(struct cache_ctx *ctx);
+
+/* For a victim that flash has refused: whether to pass over it, for one that would not be lost. */
+bool flash_spares(struct cache_ctx *ctx);
+
+/* For a victim that flash has refused, and that -M keeps in RAM. */
+void flash_note_kept(struct cache_ctx *ctx);
+
+/* The next three may be called without a flash tier. */
+
+/* Whether the thread's last victim was put off for want of a write buffer. Its client should then
+ * flash_await_buffer(). */
+bool flash_is_busy(const struct cache_ctx *ctx);
+/* Whether to look for no more victims: flash is busy, or under -M it has refused very many. */
+bool flash_halts_eviction(const struct cache_ctx *ctx);
+/* Clears both. */
+void flash_clear_busy(struct cache_ctx *ctx);
+
+/* The server's own work has no client to suspend, and runs on no worker. For such work this gives
+ * the disk a moment, and returns true. */
+bool flash_nap(struct cache_ctx *ctx);
+
+/* Has the thread's client woken when the disk has made progress. */
+void flash_await_buffer(struct cache_ctx *ctx);

@@ -1,0 +1,41 @@
+/* state.h: what the flash tier's files share, and what it keeps for each thread.
+ * tier.h has the overview. */
+#pragma once
+
+#include "engine/context.h"
+#include "engine/flash/appender.h"
+#include "engine/flash/fetcher.h"
+#include "engine/flash/index.h"
+
+/* What a thread's cache_ctx points to. That pointer is NULL while the tier is off. */
+struct flash_thread {
+    struct fetcher fetcher;
+    struct fetch *fetch; /* the record of the key that the thread has locked, or NULL */
+    bool recall;         /* that item is to return to RAM */
+    size_t bytes_hit;    /* on flash, that reclaim has not been told of */
+
+    /* A victim that is too large to be copied under its stripe's lock. */
+    struct {
+        struct cache_value value; /* `pinned` is NULL if there is none */
+        struct record record;
+        struct write_room room;
+        uint64_t hash;
+    } large;
+
+    unsigned spared;           /* small victims that it has passed over in a row */
+    bool busy;                 /* its last victim stayed in RAM, for want of a write buffer */
+    bool discouraged;          /* under -M, it has found none that flash would take */
+    struct list writers;       /* clients that wait for one */
+    _Atomic bool wants_buffer; /* so the appender is to write to the fetcher's signal */
+
+    /* An item without a value, which stands in for the locked key's flashed one. */
+    _Alignas(struct item) char stand_in[sizeof(struct item) + CACHE_KEY_MAX + CACHE_LINE];
+};
+
+extern struct flash_tier {
+    struct flash_thread *threads; /* NULL while it is off */
+    _Atomic size_t memory;        /* the part of -m that it takes */
+    /* Records outlive the process and its clock, so they hold times since 1970. This is tick 0. */
+    int64_t tick_zero_ms;
+    _Atomic bool prefers_large; /* there is room on flash, and much in RAM that could go there */
+} flash_tier;
