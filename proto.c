@@ -114,7 +114,9 @@ static bool decode_request(struct session *session, struct str *input, struct re
     request->ends_list = true;
     const struct str start = *input;
     enum decoded decoded = session->protocol->decode(session, &session->decoder, input, request);
-    if (unlikely(session->rights) && decoded != DECODED_NOTHING)
+    /* The keys in the middle of a get have been shown to the gate together with the first. */
+    if (unlikely(session->rights) && decoded != DECODED_NOTHING &&
+        (request->ends_list || !session->decoder.gated))
         decoded = pass_gate(session, *input, request, decoded);
     if (likely(decoded == DECODED_REQUEST)) {
         if (unlikely(upload)) /* It is refused after all, and its value has been taken already. */

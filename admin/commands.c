@@ -166,11 +166,13 @@ bool admin_flush(struct session *session, int64_t exptime) {
     bool flushed = cache_flush(session->ctx, exptime);
     if (flushed)
         audit(AUDIT_FLUSH, session, "flush_all delay=%" PRId64, exptime);
+    else
+        audit(AUDIT_DENIAL, session, "denied flush_all");
     return flushed;
 }
 
 /* -F promises that no command empties the cache, as a much lower limit would. */
-static bool is_flush_in_effect(uint64_t limit) {
+static bool is_forbidden_as_a_flush(uint64_t limit) {
     if (settings.flush_enabled || limit >= (uint64_t)settings.maxbytes)
         return false;
     struct cache_usage usage;
@@ -191,7 +193,8 @@ static void admin_memlimit(struct session *session, struct request *request) {
                  small ? "TOO_SMALL" : "ADJUST_FAILED", small ? "less" : "more",
                  small ? least : most);
         answer(session, request, line);
-    } else if (is_flush_in_effect(megabytes * MB)) {
+    } else if (is_forbidden_as_a_flush(megabytes * MB)) {
+        audit(AUDIT_DENIAL, session, "denied cache_memlimit megabytes=%" PRIu64, megabytes);
         answer(session, request,
                "MEMLIMIT_ADJUST_FAILED -F forbids a limit that would evict items");
     } else {

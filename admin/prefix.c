@@ -114,12 +114,14 @@ void flush_prefix_refine_demand(struct request *request, struct demand *demand) 
 }
 
 void flush_prefix_command(struct session *session, struct request *request) {
-    if (!settings.flush_enabled)
+    if (!settings.flush_enabled) {
+        audit_bytes(AUDIT_DENIAL, session, "denied flush_prefix key=", request->args[0]);
         answer(session, request, "CLIENT_ERROR flush_prefix not allowed");
-    else if (request->args[0].len > CACHE_KEY_MAX)
+    } else if (request->args[0].len > CACHE_KEY_MAX) {
         answer(session, request, BAD_FORMAT);
-    else if (orphan_count >= ORPHANS_MAX) /* said under noreply too, as the keys stay */
+    } else if (orphan_count >= ORPHANS_MAX) { /* said under noreply too, as the keys stay */
         session_put(session, STR("SERVER_ERROR too many unfinished flushes\r\n"));
-    else
+    } else {
         start_flush(session, request, request->args[0]);
+    }
 }

@@ -5,6 +5,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+/* Up to so many, trying each is quicker than a binary search. */
+#define FEW_GRANTS 4
+
 struct grant {
     struct str user, prefix;
     enum role role;
@@ -179,8 +182,14 @@ unsigned grants_generation(void) {
 
 /* Looking up */
 
-/* Any prefix of the key sorts at or before it, and so begins the last grant that does. */
 static const struct grant *longest_match(const struct rights *rights, struct str key) {
+    if (rights->count <= FEW_GRANTS) {
+        size_t end = rights->count;
+        while (end > 0 && !str_starts_with(key, rights->grants[end - 1].prefix))
+            end--;
+        return end > 0 ? &rights->grants[end - 1] : NULL;
+    }
+    /* Any prefix of the key sorts at or before it, and so begins the last grant that does. */
     size_t low = 0;
     for (size_t high = rights->count; low < high;) {
         size_t middle = (low + high) / 2;

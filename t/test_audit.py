@@ -63,8 +63,14 @@ def test_a_flood_is_cut_short_and_hides_nothing_else(start, passwords):  # noqa:
 
 
 def test_f_keeps_a_client_from_emptying_the_cache_by_its_limit(start):
-    client = start("-F").connect()
+    daemon = start("-F")
+    client = daemon.connect()
     client.set_many((number, os.urandom(100_000)) for number in range(120))
     assert client.ask("cache_memlimit 8").startswith(b"MEMLIMIT_ADJUST_FAILED")
     assert client.ask("cache_memlimit 32") == b"OK"
     assert (client.stats()["limit_maxbytes"], client.stats()["curr_items"]) == (32 << 20, 120)
+    client.ask("flush_all")
+    client.ask("flush_prefix k")
+    assert [line.removesuffix(" " + origin(client.sock)) for line in audit_lines(daemon)] == [
+        "denied cache_memlimit megabytes=8", "cache_memlimit megabytes=32 was=64",
+        "denied flush_all", "denied flush_prefix key=k"]

@@ -337,6 +337,7 @@ def test_reader_that_keeps_a_store_waiting_is_closed_when_it_stalls(start, narro
     daemon, _, writer = pin_half_of_the_cache(start, narrow)
     wait_until(lambda: daemon.advance(1) or daemon.stats()["buffer_kicks"], "the reader to go")
     assert [writer.line(), writer.line()] == [b"STORED", b"MN"]
+    assert "command=set reason=memory key=k " in str(writer.stats("slowlog"))
 
 
 @pytest.mark.parametrize("clients", [1, 3])

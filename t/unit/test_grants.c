@@ -59,7 +59,7 @@ TEST(a_bad_list_changes_nothing) {
     assert_int_not_equal(grants_generation(), generation);
 }
 
-enum { USERS = 3, GRANTS = 12, WORD_MAX = 4, KEYS = 60 };
+enum { USERS = 3, GRANTS = 14, WORD_MAX = 4, KEYS = 60 };
 
 /* Short words of two letters, so that prefixes often nest and repeat. */
 static void random_word(char word[WORD_MAX + 1], unsigned *seed) {
