@@ -8,7 +8,8 @@ static const char units[] = "b=byte=bytes|"
                             "k=kb=ki=kib=kilobyte=kilobytes|"
                             "m=mb=mi=mib=meg=megs=megabyte=megabytes|"
                             "g=gb=gi=gib=gig=gigs=gigabyte=gigabytes|"
-                            "t=tb=ti=tib=terabyte=terabytes";
+                            "t=tb=ti=tib=terabyte=terabytes|"
+                            "p=pb=pi=pib";
 
 int quantity_find_word(const char *words, struct str text) {
     struct str choices = str_of(words);

@@ -9,8 +9,8 @@
 
 /* The program, its libraries' data and its small allocations. */
 #define PROGRAM_BYTES (16 * MB)
-/* Threads other than the workers, such as the one for upkeep. */
-#define BACKGROUND_THREADS 2
+/* Threads other than the workers, such as those for upkeep and for the log. */
+#define BACKGROUND_THREADS 4
 
 /* Resource limits count a thread's whole stack, though little of it is ever used. */
 static int64_t stack_bytes(const struct settings *values) {

@@ -34,6 +34,7 @@ VALUES = {
     "-Y": ["{folder}/passwords"],
     "PATH": ["{folder}/file"],
     "NAME": ["1", "2"],
+    "FILE": ["{folder}/flash:128m", "{folder}/flash:128M:default", "{folder}/flash:130.5m"],
     "CHAR": [":", "/", "::", "_x"],
     "SECONDS": ["0", "30", "30s", "1.5", "-1", ""],
     "SIZE": ["0", "1", "64"],

@@ -8,6 +8,7 @@ import socket
 import pytest
 
 from harness import HOST, KB, MEMCACHED, PATIENCE, Client, Op, free_port, run, wait_until
+from test_flash import items_of, read_all
 from test_login import plain, sasl_folder  # noqa: F401
 from test_metrics import fetch
 from test_process import AS_SELF
@@ -92,6 +93,21 @@ def test_dictionaries_are_trained_and_used(confined):
         return stats["dictionaries"] > 0 and stats["decompressions"] > 0
 
     wait_until(has_compressed_with_a_dictionary, "compression")
+
+
+def test_the_flash_tier_with_a_reload_and_a_warm_restart(confined, tmp_path):
+    (config := tmp_path / "conf").write_text(f"-m 8 -o ext_path={tmp_path}/flash:64m\n")
+    flags, items = ["--config", config, "-e", tmp_path / "cache"], items_of(12_000)
+    daemon = confined(*flags)
+    client = daemon.connect()
+    client.set_many(items.items())
+    config.write_text(config.read_text() + "-m 10\n")
+    assert "with new values" in reload(daemon)
+    assert read_all(client, items) == items
+    stats = client.stats()
+    assert stats["get_extstore"] > 0 and stats["extstore_io_errors"] == 0
+    daemon.stop()
+    assert read_all(confined(*flags).connect(), items) == items
 
 
 def test_udp_and_metrics(confined):

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/settings.h"
+#include "base/options.h"
 
 #define LABEL_MAGIC "quickslab flash\n"
 #define SECTOR 512
@@ -40,14 +40,13 @@ static _Atomic uint64_t failures;
 
 /* -o ext_path=FILE:SIZE[:ROLE] */
 
+/* The size must name its unit, as in stock. */
 static bool parse_size(struct str text, uint64_t *size) {
-    static const char units[] = {'m', 'g', 't', 'p'};
-    if (text.len == 0)
+    int64_t bytes;
+    if (!option_parse_size(text, 0, &bytes) || bytes < (int64_t)MB)
         return false;
-    const char *unit = memchr(units, ascii_lower(text.at[--text.len]), sizeof units);
-    return unit && str_to_u64(text, size) && *size > 0 &&
-           !__builtin_mul_overflow(*size, (uint64_t)MB << 10 * (unit - units), size) &&
-           *size <= INT64_MAX;
+    *size = (uint64_t)bytes / MB * MB;
+    return true;
 }
 
 /* Stock keeps kinds of item apart by role. Here all files form one pool. */
