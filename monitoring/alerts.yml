@@ -67,6 +67,15 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} closes clients because --buffer-memory is spent"
 
+      - alert: MemcachedFlashFails
+        expr: >
+          increase(memcached_extstore_io_errors_total[10m]) > 0
+          or increase(memcached_extstore_bad_checksums_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The flash file of {{ $labels.instance }} gives errors or damaged data"
+
       - alert: MemcachedLoginsFail
         expr: rate(memcached_login_errors_total[5m]) > 0.1
         for: 10m

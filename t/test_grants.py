@@ -1,6 +1,7 @@
 """--grant: every command and every report keeps a user to the keys that were granted."""
 import base64
 import os
+import random
 import re
 import signal
 import socket
@@ -237,6 +238,30 @@ def test_a_watcher_hears_only_of_keys_that_it_may_read(start_shared):
         lines.append(watcher.line())
     assert b"type=flushed_prefix prefix=o" in lines[0]  # It took this user's keys too.
     assert not any(b"hidden" in line for line in lines)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prefix, is_shared", [("app:", True), ("app:b:", False)])
+def test_a_compression_dictionary_serves_one_team_alone(start, passwords, prefix, is_shared):
+    """Otherwise the size of a compressed guess would tell what another team has stored."""
+    def is_small(key):
+        boss.set(key, record % 0)
+        with_it = boss.stats()["bytes"]
+        return boss.ask(f"md {key}") == b"HD" and 0 < with_it - boss.stats()["bytes"] < 300
+
+    def work_until_small(guess):
+        for _ in range(10):
+            keys = [f"app:a:{rng.randrange(20_000)}" for _ in range(200)]
+            found = boss.get_many(keys)
+            boss.set_many((key, record % rng.random()) for key in keys if key.encode() not in found)
+        return is_small(guess)
+
+    rng = random.Random(1)
+    record = b'{"secret": "%b", "id": %%f}' % base64.b64encode(rng.randbytes(600))
+    grants = grant_flags(["boss=admin", f"reader=write:{prefix}"])
+    boss = log_in(start("-Y", passwords, "-m", 8, *grants), "boss")
+    wait_until(lambda: work_until_small("app:b:guess" if is_shared else "app:a:guess"))
+    assert is_shared or not any(is_small("app:b:guess") for _ in range(5))
 
 
 def test_a_flush_of_a_prefix_stays_within_the_grant(daemon):

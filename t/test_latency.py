@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness import HOST, MB, Op, free_port, run
+from test_flash import AT_ONCE, await_empty_ram, flash_file, items_of, start_flash  # noqa: F401
 from test_login import PLAIN_ADA, saslauthd  # noqa: F401
 from test_metrics import fetch
 
@@ -85,6 +86,16 @@ def test_a_wait_is_always_timed_and_named(start, saslauthd):  # noqa: F811
     assert client.reply().status == 0
     assert re.search(rb"duration_us=500000 command=login reason=login client=\S+ user=ada$",
                      client.call(Op.STAT, "slowlog").value)
+
+
+@pytest.mark.native
+def test_a_read_from_flash_is_named(start_flash):  # noqa: F811
+    client = start_flash("--slow-time", 0, ext=AT_ONCE).connect()
+    items = items_of(40, MB // 2)  # More than the write buffers hold.
+    client.set_many(items.items())
+    await_empty_ram(client)
+    assert all(client.get(key) for key in items)
+    assert "flash" in {entry["reason"] for entry in slow_log(client)}
 
 
 def test_the_slow_log_keeps_the_newest(start):

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import pytest
 
 from harness import HOST, PATIENCE, ROOT, accepts, free_port, run, wait_until
-from test_metrics import daemon, fetch, port  # noqa: F401
+from test_metrics import fetch, port  # noqa: F401
 
 ALERTS = ROOT / "monitoring/alerts.yml"
 DASHBOARD = ROOT / "monitoring/dashboard.json"
@@ -36,6 +36,8 @@ TROUBLES = [
     ("MissesWhileEvicting", {GETS % "miss": "0+9000x60"}),
     ("SlowCommands", {DURATIONS % "0.001": "0+950x60"}),
     ("ClosesStalledClients", {"memcached_connections_stalled_closed_total": "0+1x60"}),
+    ("FlashFails", {"memcached_extstore_io_errors_total": "0x58 1 1"}),
+    ("FlashFails", {"memcached_extstore_bad_checksums_total": "0x58 1 1"}),
     ("LoginsFail", {"memcached_login_errors_total": "0+60x60"}),
     ("DeniesRequests", {"memcached_access_denials_total": "0+60x60"}),
     ("Flushed", {'memcached_commands_total{command="flush",status="hit"}': "0x58 1 1"}),
@@ -65,6 +67,13 @@ def test_each_alert_fires_on_its_trouble_alone(tmp_path):
     run("promtool", "test", "rules", tmp_path / "cases")
 
 
+@pytest.fixture
+def daemon(start, port, public_folder):  # noqa: F811
+    """With a flash tier, which some metrics need."""
+    return start(f"--metrics={HOST}:{port}", "-o", f"ext_path={public_folder}/flash:64m")
+
+
+@pytest.mark.native
 def test_the_alerts_use_metrics_that_exist(daemon, port):  # noqa: F811
     served = set(re.findall(r"^\w+", fetch(port, "/metrics")[1], re.MULTILINE))
     assert set(re.findall(r"memcached_\w+", ALERTS.read_text())) <= served
@@ -95,6 +104,7 @@ def query(daemon, port, tmp_path):  # noqa: F811
 
 
 @pytest.mark.slow
+@pytest.mark.native
 def test_every_query_of_the_dashboard_has_an_answer(client, query):
     def scraped_with_traffic():
         client.set_many((number, "v") for number in range(7))
