@@ -3,9 +3,6 @@
 #include <zdict.h>
 #include <zstd.h>
 
-/* Level 5 would save another 6% of a small record, in over twice the time. */
-#define LEVEL 3
-
 /* Room in a dictionary for its header and entropy tables. */
 #define TABLES_MAX KB
 
@@ -52,7 +49,8 @@ enum codec_status codebook_load(struct codebook *book, struct str content) {
     return CODEC_OK;
 }
 
-bool codebook_build(struct codebook *book, struct str common, const struct samples *samples) {
+bool codebook_build(struct codebook *book, struct str common, const struct samples *samples,
+                    enum codec_level level) {
     struct buf content = {0};
     *book = (struct codebook){0};
     if (!buf_resize(&content, common.len + TABLES_MAX))
@@ -60,9 +58,9 @@ bool codebook_build(struct codebook *book, struct str common, const struct sampl
     content.len = ZDICT_finalizeDictionary(content.data, content.cap, common.at, common.len,
                                            samples->bytes.data, samples_lengths(samples),
                                            (unsigned)samples_count(samples),
-                                           (ZDICT_params_t){.compressionLevel = LEVEL});
+                                           (ZDICT_params_t){.compressionLevel = level});
     if (!ZDICT_isError(content.len) && codebook_load(book, buf_str(&content)) == CODEC_OK)
-        book->for_compressing = ZSTD_createCDict(content.data, content.len, LEVEL);
+        book->for_compressing = ZSTD_createCDict(content.data, content.len, level);
     buf_free(&content);
     if (!book->for_compressing)
         codebook_free(book);

@@ -34,6 +34,10 @@ struct samples {
     struct buf lengths; /* a size_t for each */
 };
 
+/* zstd's levels. The thorough one leaves about 7% less, but its tables take 0.45 MB against 0.1,
+ * and it is a sixth slower on short values. Higher ones take over twice the time. */
+enum codec_level { LEVEL_QUICK = 1, LEVEL_THOROUGH = 3 };
+
 enum codec_status { CODEC_OK, CODEC_DAMAGED, CODEC_NO_MEMORY };
 
 #ifdef HAVE_ZSTD
@@ -45,7 +49,8 @@ enum codec_status { CODEC_OK, CODEC_DAMAGED, CODEC_NO_MEMORY };
 enum codec_status codebook_load(struct codebook *book, struct str content);
 
 /* Makes a codebook for values like the samples, in which they can refer to `common`. */
-bool codebook_build(struct codebook *book, struct str common, const struct samples *samples);
+bool codebook_build(struct codebook *book, struct str common, const struct samples *samples,
+                    enum codec_level level);
 
 /* Frees the tables for compressing, which are most of its memory. */
 void codebook_stop_compressing(struct codebook *book);
@@ -68,7 +73,8 @@ void codec_free(struct codec *codec);
 /* Without libzstd there is never a codebook, so no value is ever compressed. */
 #define CODEC_DAMAGE_TEXT "needs a build with libzstd"
 #define codebook_load(book, content) ((void)(book), (void)(content), CODEC_DAMAGED)
-#define codebook_build(book, common, samples) ((void)(book), (void)(common), (void)(samples), false)
+#define codebook_build(book, common, samples, level)                                               \
+    ((void)(book), (void)(common), (void)(samples), (void)(level), false)
 #define codebook_stop_compressing(book) ((void)(book))
 #define codebook_free(book) ((void)(book))
 #define codebook_memory(book) ((void)(book), (size_t)0)

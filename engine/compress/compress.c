@@ -33,9 +33,6 @@ struct packed_value compress_value(struct cache_ctx *ctx, struct kind_id kind, s
 
     stat_inc(&ctx->stats, compressions);
     stat_add(&ctx->stats, compress_seconds, clock_ns() - began);
-    if (note_is_due(ctx, plain.len) && note_restart(ctx, plain.len))
-        note_write(ctx, kind, NOTE_COMPRESSED, plain.len,
-                   value.packing ? (float)value.bytes.len / (float)plain.len : 1);
     return value;
 }
 

@@ -80,37 +80,44 @@ static double shortest_wait(void) {
     return MIN((double)settings.maxbytes / TRIAL_BACKOFF, BETWEEN_TRIALS_MIN);
 }
 
+/* A dictionary that was useless from the start says that the samples mislead, and not that the
+ * values have changed. Another trial now would end the same way. */
 static void review(struct kind *kind) {
     double left = kind->left_sum / kind->left_notes;
+    bool worse = left > kind->expected_left * WORSE_FACTOR;
+    bool useless = left > LEFT_USELESS;
     kind->left_sum = kind->left_notes = 0;
-    if (left > LEFT_USELESS) {
-        kind->dictionary = NO_DICTIONARY;
-    } else if (left > kind->expected_left * WORSE_FACTOR) {
+    if (worse && (!useless || kind->has_done_well)) {
         kind->between_trials = 0;
         kind->expected_left = left;
     }
+    if (useless)
+        kind->dictionary = NO_DICTIONARY;
+    kind->has_done_well |= !worse;
 }
 
 static void count_compressed(const struct traffic_note *note) {
     struct kind *kind = demand_find(note->kind);
     if (!kind || kind->dictionary == NO_DICTIONARY)
         return;
-    kind->since_trial += note->weight;
+    kind->since_trial += note->weight; /* for a kind whose keys are only ever overwritten */
     kind->left_sum += note->left;
     if (++kind->left_notes == REVIEW_NOTES)
         review(kind);
 }
 
 void demand_end_trial(struct kind *kind, int dictionary, double left) {
-    bool is_first = kind->dictionary == NO_DICTIONARY && dictionary != NO_DICTIONARY;
+    bool is_first = kind->expected_left == 0 && dictionary != NO_DICTIONARY;
     double wait = MAX(kind->between_trials * TRIAL_BACKOFF, shortest_wait());
-    /* After a change the samples may mix old values and new, so that trial is soon repeated. */
+    /* After a change the samples may mix old values and new, so that trial is soon repeated. The
+     * very first needs no such second look. */
     if (is_first)
         wait = MAX(wait, BETWEEN_TRIALS_MIN * TRIAL_BACKOFF);
     kind->between_trials = MIN(wait, BETWEEN_TRIALS_MAX);
     kind->since_trial = 0;
     kind->expected_left = dictionary == kind->dictionary ? MAX(kind->expected_left, left) : left;
     kind->left_sum = kind->left_notes = 0;
+    kind->has_done_well = false;
     kind->dictionary = dictionary;
 }
 
@@ -124,8 +131,7 @@ static void add_note(struct kind *kind, const struct traffic_note *note) {
         return;
     }
     kind->stored += note->weight;
-    if (kind->dictionary == NO_DICTIONARY)
-        kind->since_trial += note->weight;
+    kind->since_trial += note->weight;
 }
 
 /* Until it has a trial of its own, it uses the dictionary that it has had so far. */

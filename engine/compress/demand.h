@@ -23,6 +23,7 @@ struct kind {
     double expected_left;
     double left_sum;
     unsigned left_notes;
+    bool has_done_well; /* in a review since the last trial */
 
     double since_trial, between_trials;
 };

@@ -5,7 +5,7 @@
 
 /* Dictionaries take at most this fraction of the memory. */
 #define MEMORY_SHARE 6
-/* How long a current dictionary may wait for an item. */
+/* How long a current dictionary may wait for its first item. */
 #define UNUSED_SECONDS_MAX 10
 
 enum stage { STAGE_FREE, STAGE_CURRENT, STAGE_RETIRED };
@@ -15,7 +15,7 @@ static struct dictionary {
     _Atomic(enum stage) stage;
     struct codebook book;
     uint64_t access_class, epoch;
-    uint32_t needed_at; /* the last second at which it was seen to be held; the learner's alone */
+    uint32_t spared_until; /* the second up to which it may go without an item */
 } dictionaries[DICTIONARIES_MAX];
 
 /* The codebooks' memory, as it was last set aside. */
@@ -80,7 +80,7 @@ static void recount_memory(struct cache_ctx *ctx) {
 }
 
 static void enter(struct cache_ctx *ctx, struct dictionary *dictionary, enum stage stage) {
-    dictionary->needed_at = ctx->now_seconds;
+    dictionary->spared_until = ctx->now_seconds + UNUSED_SECONDS_MAX;
     dictionary->stage = stage;
     stat_inc(&ctx->stats, dictionaries);
     recount_memory(ctx);
@@ -115,10 +115,11 @@ enum codec_status dictionary_restore(struct cache_ctx *ctx, unsigned number, str
 
 static bool is_still_useful(const struct cache_ctx *ctx, unsigned number) {
     struct dictionary *dictionary = &dictionaries[number];
-    if (dictionary_is_held(number))
-        dictionary->needed_at = ctx->now_seconds;
+    bool held = dictionary_is_held(number);
+    if (held && dictionary->spared_until != 0)
+        dictionary->spared_until = 0;
     return dictionary->epoch == dictionary_epoch() &&
-           ctx->now_seconds - dictionary->needed_at <= UNUSED_SECONDS_MAX;
+           (held || ctx->now_seconds < dictionary->spared_until);
 }
 
 /* Only a thread that compresses can take a first hold. So once none does, the holds of a retired

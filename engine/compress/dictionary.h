@@ -53,7 +53,7 @@ bool dictionary_serves(unsigned number, uint64_t access_class);
 bool dictionary_is_held(unsigned number);
 
 /* Retires the dictionaries whose bits are not set in `needed`, those of an earlier epoch, and those
- * that have had no item for a while. Frees what it can of all that are retired. */
+ * that have no item. Frees what it can of all that are retired. */
 void dictionaries_tidy(struct cache_ctx *ctx, uint64_t needed);
 
 /* While no other thread runs. */

@@ -16,6 +16,7 @@
 #define CONTENT_SHARE 256
 #define CONTENT_MIN (8 * KB)
 #define CONTENT_MAX (96 * KB)
+#define CONTENT_QUICK_MAX (31 * KB) /* the quick level's tables cannot index more */
 
 /* Bytes of samples for each byte of content: as wanted, and at the least. */
 #define SAMPLES_WANTED 16
@@ -36,6 +37,9 @@
 #define LEFT_HOPELESS 0.9
 /* A dictionary replaces another only if it leaves this much of what that does. */
 #define BETTER_FACTOR 0.95
+/* On short values the thorough level is slower, so it has to beat the quick one by this much. */
+#define SHORT_MAX (2 * KB)
+#define THOROUGH_FACTOR_IF_SHORT 0.87
 
 static struct trial {
     bool running;
@@ -155,21 +159,49 @@ static struct verdict judge_existing(struct cache_ctx *ctx, const struct kind *k
     return best;
 }
 
+/* A dictionary that has been trained but not added. It leaves 1 if training failed. */
+struct candidate {
+    struct codebook book;
+    double left;
+};
+
+static struct candidate train_candidate(struct cache_ctx *ctx, enum codec_level level) {
+    struct candidate candidate = {.left = 1};
+    size_t size = MIN(content_size(), trial.training.bytes.len / SAMPLES_NEEDED);
+    if (level == LEVEL_QUICK)
+        size = MIN(size, CONTENT_QUICK_MAX);
+    if (train_codebook(&candidate.book, &trial.training, size, level))
+        candidate.left = train_judge(&ctx->compress.codec, &candidate.book, &trial.judging);
+    return candidate;
+}
+
+/* The memory that the kind's values would take with it, and that it takes itself. */
+static double memory_with(const struct codebook *book, double left) {
+    double kind_in_cache = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
+    return left * kind_in_cache + (double)codebook_memory(book);
+}
+
+static struct candidate best_candidate(struct cache_ctx *ctx) {
+    struct candidate quick = train_candidate(ctx, LEVEL_QUICK);
+    struct candidate thorough = train_candidate(ctx, LEVEL_THOROUGH);
+    bool is_short = trial.training.bytes.len / samples_count(&trial.training) < SHORT_MAX;
+    bool worth_it =
+        thorough.left < quick.left * (is_short ? THOROUGH_FACTOR_IF_SHORT : 1) &&
+        memory_with(&thorough.book, thorough.left) < memory_with(&quick.book, quick.left);
+    codebook_free(worth_it ? &quick.book : &thorough.book);
+    return worth_it ? thorough : quick;
+}
+
 /* Returns the better of a new dictionary and `existing`. */
 static struct verdict judge_new(struct cache_ctx *ctx, struct verdict existing) {
-    struct codebook book;
-    size_t size = MIN(content_size(), trial.training.bytes.len / SAMPLES_NEEDED);
-    if (!train_codebook(&book, &trial.training, size))
-        return existing;
-    double left = train_judge(&ctx->compress.codec, &book, &trial.judging);
-    double kind_in_cache = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
-    if (left > MIN(LEFT_MAX, existing.left * BETTER_FACTOR) ||
-        (existing.left - left) * kind_in_cache < (double)codebook_memory(&book)) {
-        codebook_free(&book);
+    struct candidate best = best_candidate(ctx);
+    if (best.left > MIN(LEFT_MAX, existing.left * BETTER_FACTOR) ||
+        memory_with(&best.book, best.left) > memory_with(&(struct codebook){0}, existing.left)) {
+        codebook_free(&best.book);
         return existing;
     }
-    int number = dictionary_add(ctx, &book, trial.kind.access_class, trial.epoch);
-    return number == NO_DICTIONARY ? existing : (struct verdict){number, left};
+    int number = dictionary_add(ctx, &best.book, trial.kind.access_class, trial.epoch);
+    return number == NO_DICTIONARY ? existing : (struct verdict){number, best.left};
 }
 
 static void decide(struct cache_ctx *ctx, struct kind *kind) {

@@ -57,11 +57,17 @@ OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) 
     return true;
 }
 
+/* Only stores tell the learner how a dictionary does. The items that are shrunk to make room may be
+ * from before the values changed. */
 void compress_for_store(struct entry *entry) {
-    struct compress_state *state = &entry->ctx->compress;
+    struct cache_ctx *ctx = entry->ctx;
+    struct compress_state *state = &ctx->compress;
+    struct str plain = entry->packed.bytes;
     stripe_unlock(entry->stripe);
-    entry->packed =
-        compress_value(entry->ctx, state->storing, entry->packed.bytes, &state->for_request);
+    entry->packed = compress_value(ctx, state->storing, plain, &state->for_request);
+    size_t left = entry->packed.packing ? entry->packed.bytes.len : plain.len;
+    if (note_is_due(ctx, plain.len) && note_restart(ctx, plain.len))
+        note_write(ctx, state->storing, NOTE_COMPRESSED, plain.len, (float)left / (float)plain.len);
 }
 
 /* Compressed items */

@@ -15,7 +15,10 @@
 #define CREDIT_PER_STEP 256
 /* It may save up what two of the longest values earn. */
 #define CREDIT_MAX ((int64_t)(2 * CODEC_VALUE_MAX * PLAIN_SHARE))
-#define BUCKETS_PER_STEP 128
+#define BUCKETS_PER_STEP 256
+/* After this many buckets with nothing, it tries elsewhere: it may be following another thread's
+ * hand, or be in rows that the table has only just gained. */
+#define BUCKETS_PER_JUMP 32
 #define PREFETCH_AHEAD 2
 
 #define OVERDRAFT_MAX (2 * CODEC_VALUE_MAX)
@@ -66,38 +69,43 @@ static void *find_chunk(void *context, unsigned cls) {
     return slabs_alloc(&ctx->chunks, cls);
 }
 
-/* Returns whether the item shrank. One that does not compress costs the hand what it would have
- * earned, so that many such items slow it down. */
-static bool finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)) {
-    struct compress_state *state = &ctx->compress;
-    const struct item_version was = state->shrinking.version;
-    struct str plain = state->shrinking.value.bytes;
-    state->shrinking.version.item = NULL;
+enum outcome { SHRUNK, CHANGED_MEANWHILE, INCOMPRESSIBLE, NO_MEMORY };
 
+static enum outcome compress_and_repack(struct cache_ctx *ctx, const struct copied_item *copy) {
+    struct compress_state *state = &ctx->compress;
+    struct str plain = copy->value.bytes;
     struct packed_value value =
         compress_value(ctx, state->shrinking_kind, plain, &state->compressed);
-    bool shrunk = value.packing && repack(ctx, &was, value, find_chunk) == REPACK_DONE;
+    if (!value.packing)
+        return INCOMPRESSIBLE;
+    enum repack_status status = repack(ctx, &copy->version, value, find_chunk);
     compress_release(ctx, value);
     repay_pages(state);
+    if (status != REPACK_DONE)
+        return status == REPACK_CHANGED ? CHANGED_MEANWHILE : NO_MEMORY;
+    state->credit += PLAIN_SHARE * (int64_t)(plain.len - value.bytes.len);
+    return SHRUNK;
+}
+
+static enum outcome finish(struct cache_ctx *ctx) {
+    struct compress_state *state = &ctx->compress;
+    enum outcome outcome = compress_and_repack(ctx, &state->shrinking);
+    state->shrinking.version.item = NULL;
     codec_trim(&state->plain);
     codec_trim(&state->compressed);
-    if (shrunk)
-        state->credit += PLAIN_SHARE * (int64_t)(plain.len - value.bytes.len);
-    else if (!value.packing && !otherwise)
-        state->credit -= PLAIN_SHARE * (int64_t)plain.len;
-
-    struct entry entry;
-    if (!shrunk && otherwise && repack_lock(ctx, &was, &entry)) {
-        if (*slot_history(entry.slot) == was.history)
-            otherwise(&entry);
-        stripe_unlock(entry.stripe);
-    }
-    return shrunk;
+    return outcome;
 }
 
 void shrink_finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)) {
-    if (unlikely(ctx->compress.shrinking.version.item))
-        finish(ctx, otherwise);
+    if (likely(!ctx->compress.shrinking.version.item))
+        return;
+    const struct item_version was = ctx->compress.shrinking.version;
+    struct entry entry;
+    if (finish(ctx) == SHRUNK || !repack_lock(ctx, &was, &entry))
+        return;
+    if (*slot_history(entry.slot) == was.history)
+        otherwise(&entry);
+    stripe_unlock(entry.stripe);
 }
 
 /* The hand */
@@ -154,18 +162,25 @@ bool shrink_step(struct cache_ctx *ctx) {
     if (likely(load_relaxed(&plan_length) == 0))
         return false;
     state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
-    if (state->hand == 0) /* so that the threads' hands start apart */
-        state->hand = context_random(ctx);
 
     size_t bucket_count = assoc_bucket_count();
     int64_t bucket_cost = settings.maxbytes / (int64_t)bucket_count;
     /* Under -M, a store fails if the hand finds nothing. */
     state->credit =
         settings.evictions ? MIN(state->credit + CREDIT_PER_STEP, CREDIT_MAX) : CREDIT_MAX;
-    for (int buckets = 0; buckets < BUCKETS_PER_STEP && state->credit > 0; buckets++) {
-        if (move_hand(ctx, bucket_count))
-            return finish(ctx, NULL);
-        state->credit -= bucket_cost;
+    for (int buckets = 1; buckets <= BUCKETS_PER_STEP && state->credit > 0; buckets++) {
+        if (buckets % BUCKETS_PER_JUMP == 0)
+            state->hand = context_random(ctx);
+        if (!move_hand(ctx, bucket_count)) {
+            state->credit -= bucket_cost;
+            continue;
+        }
+        int64_t length = (int64_t)state->shrinking.value.bytes.len;
+        enum outcome outcome = finish(ctx);
+        if (outcome == SHRUNK || outcome == NO_MEMORY)
+            return outcome == SHRUNK;
+        /* Wasted work costs what it could have earned, so that much of it slows the hand down. */
+        state->credit -= PLAIN_SHARE * length;
     }
     return false;
 }

@@ -17,7 +17,7 @@ struct kind_id {
 enum note_type {
     NOTE_STORED,    /* a new key was stored */
     NOTE_WANTED,    /* a client asked for an item that more memory would help to keep */
-    NOTE_COMPRESSED /* a value was put through its kind's dictionary */
+    NOTE_COMPRESSED /* a stored value was put through its kind's dictionary */
 };
 
 /* A sample of a thread's traffic, from which the learner finds out what is worth compressing. */

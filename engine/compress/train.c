@@ -91,7 +91,8 @@ static struct samples first_samples(const struct samples *samples, size_t bytes)
     return first;
 }
 
-bool train_codebook(struct codebook *book, const struct samples *samples, size_t size) {
+bool train_codebook(struct codebook *book, const struct samples *samples, size_t size,
+                    enum codec_level level) {
     size_t segments = MIN(size, samples->bytes.len) / SEGMENT;
     if (segments == 0)
         return false;
@@ -102,7 +103,7 @@ bool train_codebook(struct codebook *book, const struct samples *samples, size_t
         common = choose_segments(counts, buf_str(&samples->bytes), room, segments);
     free(counts);
     struct samples first = first_samples(samples, BYTES_FOR_TABLES);
-    bool built = common.len > 0 && codebook_build(book, common, &first);
+    bool built = common.len > 0 && codebook_build(book, common, &first, level);
     free(room);
     return built;
 }

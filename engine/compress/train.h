@@ -13,7 +13,8 @@ void samples_add(struct samples *samples, struct str value);
 void samples_free(struct samples *samples);
 
 /* Makes a codebook with up to `size` bytes of the samples. */
-bool train_codebook(struct codebook *book, const struct samples *samples, size_t size);
+bool train_codebook(struct codebook *book, const struct samples *samples, size_t size,
+                    enum codec_level level);
 
 /* What is left of the samples when each is compressed, as a fraction of their length. */
 double train_judge(struct codec *codec, const struct codebook *book, const struct samples *samples);
