@@ -19,7 +19,7 @@ TESTS += $(unit_tests)
 AM_CPPFLAGS += $(CMOCKA_CFLAGS)
 
 fixture_sources = t/unit/fixture.c t/unit/fixture.h t/unit/unit.h bench/data.c $(TEST_CLOCK) \
-	t/unit/records.c t/unit/records.h
+	t/unit/records.c t/unit/records.h t/unit/application.c t/unit/application.h
 fixture_libs = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 
 t_unit_test_base_SOURCES = t/unit/test_base.c t/unit/unit.h $(TEST_CLOCK)
@@ -56,12 +56,14 @@ t_unit_test_turns_SOURCES = t/unit/test_turns.c $(fixture_sources) $(connection_
 t_unit_test_turns_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
 
 if HAVE_ZSTD
-compression_tests = t/unit/test_codec
-check_PROGRAMS += $(compression_tests)
-TESTS += $(compression_tests)
+unit_tests += t/unit/test_codec t/unit/test_compression t/unit/test_saved_frames
 endif
 t_unit_test_codec_SOURCES = t/unit/test_codec.c $(fixture_sources)
 t_unit_test_codec_LDADD = $(fixture_libs)
+t_unit_test_compression_SOURCES = t/unit/test_compression.c $(fixture_sources)
+t_unit_test_compression_LDADD = $(fixture_libs)
+t_unit_test_saved_frames_SOURCES = t/unit/test_saved_frames.c $(fixture_sources)
+t_unit_test_saved_frames_LDADD = $(fixture_libs)
 
 t_unit_test_allocation_SOURCES = t/unit/test_allocation.c $(fixture_sources) $(connection_sources)
 t_unit_test_allocation_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)

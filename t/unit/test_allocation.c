@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "conn.h"
-#include "t/unit/fixture.h"
+#include "t/unit/application.h"
 
 #define TURNS_MAX 100000
 
@@ -67,6 +67,44 @@ TEST(opening_fails_cleanly) {
     }
     assert_true(refusals > 0);
 }
+
+#ifdef HAVE_ZSTD
+/* Any request may fail for lack of memory, but none gives a wrong value. */
+static void fetch_or_fail(const struct application *app, uint32_t id) {
+    struct store_req store = {.key = app_key(app, id), .value = app_value(app, id)};
+    enum cache_status status = get_and_copy((struct get_req){.key = store.key});
+    if (status == CACHE_OK) {
+        assert_str(seen_value, store.value);
+        store.mode = STORE_APPEND;
+        store.value.len = 0;
+    }
+    if (status != CACHE_OK || id % 8 == 0)
+        cache_store(ctx, &store, &result);
+    settle();
+}
+
+/* The values are long, so that buffers for them are allocated over and over. */
+TEST(compression_survives_any_failure) {
+    const struct application pages = {"page:", FAMILY_MARKUP, 40 * KB};
+    app_value(&pages, 0);
+    unsigned failing = 1;
+    for (unsigned spare = 0; spare == 0; failing++) {
+        open_compressing(2 * MB);
+        for (uint32_t id = 0; id < 40; id++)
+            app_put(&pages, id);
+        countdown = failing;
+        for (uint32_t i = 0; i < 75; i++)
+            fetch_or_fail(&pages, (i * 7 + 30) % 60);
+        spare = countdown;
+        countdown = 0;
+        assert_true(spare == 0 || (COUNTED(compressions) > 0 && COUNTED(decompressions) > 0));
+        assert_intact();
+        close_cache();
+        assert_int_equal(mapped_bytes, 0);
+    }
+    assert_true(failing > 20);
+}
+#endif
 
 /* A conversation */
 
@@ -223,6 +261,9 @@ TEST(large_values_are_answered_truly_or_cut_off) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(opening_fails_cleanly),
+#ifdef HAVE_ZSTD
+        CACHE_TEST(compression_survives_any_failure),
+#endif
         CACHE_TEST(small_requests_are_answered_truly_or_cut_off),
         CACHE_TEST(large_values_are_answered_truly_or_cut_off),
     };

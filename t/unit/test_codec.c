@@ -31,7 +31,7 @@ static double left_of(enum family family, const struct codebook *with) {
 static int train(void **state) {
     (void)state;
     struct samples samples = samples_of(FAMILY_USERS, 0, 500);
-    bool trained = train_codebook(&book, &samples, CONTENT);
+    bool trained = train_codebook(&book, &samples, CONTENT, LEVEL_THOROUGH);
     samples_free(&samples);
     return trained ? 0 : -1;
 }
@@ -95,7 +95,7 @@ TEST(the_estimate_tells_noise_from_records) {
 TEST(too_few_samples_give_no_dictionary) {
     struct codebook other;
     struct samples one = samples_of(FAMILY_USERS, 0, 1);
-    assert_false(train_codebook(&other, &one, CONTENT));
+    assert_false(train_codebook(&other, &one, CONTENT, LEVEL_THOROUGH));
     samples_free(&one);
 }
 

@@ -121,6 +121,8 @@ static void add_pressure(struct racer *racer, unsigned step) {
                             .exptime = step % 8 == 0};
     step_began = instant();
     CHECK(cache_store(racer->ctx, &req, &(struct cache_result){0}) == CACHE_OK);
+    if (settings.compress) /* Only what is read is compressed. */
+        cache_get(racer->ctx, &(struct get_req){.key = req.key}, &(struct cache_hit){0});
 }
 
 static void *race(void *context) {
@@ -158,8 +160,9 @@ static void keep_house(void) {
     }
 }
 
-TEST(racing_threads_see_one_order_of_events) {
+static void race_and_check(void) {
     static struct racer racers[RACERS];
+    finished = 0;
     open_cache(2 * MB);
     cache_observe(record_eviction, EVENT_EVICT);
     uint64_t first_slots = usage()->table_slots;
@@ -183,6 +186,18 @@ TEST(racing_threads_see_one_order_of_events) {
     assert_true(usage()->table_slots > first_slots);
     assert_true(COUNTED(slabs_moved) > 0 && COUNTED(slab_reassign_rescues) > 0);
 }
+
+TEST(racing_threads_see_one_order_of_events) {
+    race_and_check();
+}
+
+#ifdef HAVE_ZSTD
+TEST(so_they_do_while_items_are_compressed_and_expanded) {
+    settings.compress = true;
+    race_and_check();
+    assert_true(COUNTED(compressions) > 0 && COUNTED(decompressed_items) > 0);
+}
+#endif
 
 /* A true history, with a fault planted in the call at `index` unless `plant` is NULL. */
 static bool passes_with(size_t index, void (*plant)(struct call *)) {
@@ -254,6 +269,9 @@ TEST(the_checker_catches_planted_faults) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(racing_threads_see_one_order_of_events),
+#ifdef HAVE_ZSTD
+        CACHE_TEST(so_they_do_while_items_are_compressed_and_expanded),
+#endif
         CACHE_TEST(the_checker_catches_planted_faults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

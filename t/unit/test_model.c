@@ -142,6 +142,8 @@ static void run_model(size_t limit, uint64_t seed) {
         ctx = cache_context(roll(FIXTURE_THREADS));
         cache_begin(ctx, NULL);
         operations[roll(COUNT_OF(operations))](id, &map[id]);
+        if (settings.compress && step % 16 == 0)
+            cache_upkeep(ctx);
         if (roll(200) == 0)
             pass_a_second();
     }
@@ -162,10 +164,23 @@ TEST(a_full_cache_is_a_map_less_what_it_evicts) {
     assert_true(GROUP_COUNTED(evictions) > 0);
 }
 
+#ifdef HAVE_ZSTD
+TEST(so_is_a_full_cache_that_compresses) {
+    settings.compress = true;
+    run_model(2 * MB, 3);
+    assert_true(GROUP_COUNTED(evictions) > 0);
+    assert_true(COUNTED(compressions) > 100 && COUNTED(decompressions) > 100);
+    assert_true(COUNTED(decompressed_items) > 10);
+}
+#endif
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(a_roomy_cache_is_a_map),
         CACHE_TEST(a_full_cache_is_a_map_less_what_it_evicts),
+#ifdef HAVE_ZSTD
+        CACHE_TEST(so_is_a_full_cache_that_compresses),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
