@@ -82,6 +82,26 @@ struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str k
     return bucket_item(found.bucket, found.index);
 }
 
+struct slot assoc_find_unlocked(const struct stripe *stripe, uint32_t version, uint64_t hash,
+                                struct str key, struct item **found) {
+    struct bucket *home = assoc_home(stripe, hash);
+    struct bucket *bucket = home;
+    for (uint32_t rows = 0;; rows++) {
+        FOR_EACH_SLOT (index, bucket_match(bucket, assoc_tag(hash))) {
+            *found = bucket_item(bucket, index);
+            /* A slot that is changing may hold any number, which must not be used as an address. */
+            if (unlikely(!lock_is_at(&stripe->lock, version)))
+                return (struct slot){0};
+            if (likely(str_eq(item_key(*found), key)))
+                return (struct slot){bucket, index};
+        }
+        struct overflow overflow = home->overflows[hash_overflow_index(hash)];
+        if (overflow.count == 0 || rows >= MIN(overflow_reach(overflow), assoc_rows_of(stripe) - 1))
+            return (struct slot){0};
+        bucket = assoc_below(stripe, bucket);
+    }
+}
+
 bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,
                      struct slot *slot) {
     *slot = search(stripe, hash, STR(""), item);

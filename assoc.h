@@ -128,6 +128,12 @@ struct stripe *assoc_stripe_of(const struct bucket *bucket);
 struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
                         struct slot *slot);
 
+/* The same without the lock, which was at `version`. It finds nothing if the stripe has changed.
+ * The item that it finds was the key's at that version, and can be read, but may be anything by
+ * now. */
+struct slot assoc_find_unlocked(const struct stripe *stripe, uint32_t version, uint64_t hash,
+                                struct str key, struct item **found);
+
 /* Whether `item`, which is not read, is in the table under `hash`. */
 bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,
                      struct slot *slot);

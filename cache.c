@@ -9,6 +9,7 @@
 #include "engine/compress/requests.h"
 #include "engine/events.h"
 #include "engine/operation.h"
+#include "engine/unlocked_get.h"
 #include "engine/value.h"
 
 _Static_assert(CACHE_KEY_MAX <= UINT8_MAX, "an item's header has one byte for the key's length");
@@ -160,12 +161,7 @@ static bool deliver(struct entry *entry, const struct get_req *req, struct cache
         compress_begin_read(entry);
     else if (req->with_value)
         value_read(entry->ctx, item, &hit->value);
-    /* The header is written only if that changes it, so a hot item stays shared between cores. */
-    unsigned marks = (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0);
-    if (marks & ~item->marks)
-        item->marks |= marks;
-    if (!req->peek && hit->item.idle > 0)
-        item_set_stamp(item, item_serial(item), entry->ctx->now_seconds);
+    entry_note_access(entry, (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0));
     return expands;
 }
 
@@ -183,8 +179,8 @@ static void count_get(struct entry *entry, const struct get_req *req, const stru
         ANNOUNCE(entry, EVENT_GET);
 }
 
-HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
-                                     struct cache_hit *hit) {
+OUT_OF_LINE HOT_PATH static enum cache_status
+locked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit) {
     struct entry entry;
     enum cache_status status;
     operation_open(&entry, ctx, req->key);
@@ -209,6 +205,19 @@ HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req
         ANNOUNCE(&entry, EVENT_CHANGE);
     operation_close(&entry);
     return expands ? compress_finish_read(ctx, &hit->value) : status;
+}
+
+HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
+                                     struct cache_hit *hit) {
+    if (likely(unlocked_get(ctx, req, hit)))
+        return CACHE_OK;
+    /* Only copies have their address passed on, so the caller's own can stay in registers. */
+    struct get_req req_copy = *req;
+    struct cache_hit hit_copy;
+    enum cache_status status = locked_get(ctx, &req_copy, &hit_copy);
+    if (status == CACHE_OK)
+        *hit = hit_copy;
+    return status;
 }
 
 /* Store */

@@ -316,6 +316,7 @@ struct cache_event {
     unsigned group;                  /* EVENT_STORE: of the item, or of the value refused */
     const struct store_req *store;   /* EVENT_STORE */
     const struct delete_req *delete; /* EVENT_DELETE, and the EVENT_CHANGE of a deletion */
+    size_t length;                   /* EVENT_SAMPLE, which has no `item`: of the value */
     int64_t delay;                   /* EVENT_FLUSH: seconds until it takes effect */
     uint32_t flash_page;             /* EVENT_COMPACT_START and EVENT_COMPACT_END */
 };

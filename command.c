@@ -167,6 +167,41 @@ static bool take_line(struct str input, struct str *line, bool *complete) {
     return end || length == KEY_LIST_PART;
 }
 
+static void make_key_request(const struct decoder *decoder, struct str key,
+                             struct request *request) {
+    request->key.name = key;
+    request->raw.len = 0; /* the first key's request logs the line */
+    request->command = decoder->key_list;
+    request->run = decoder->key_list->run;
+    request->store.exptime = decoder->exptime;
+}
+
+/* Moves the input on to `keys`, which are what is left of those that were checked. */
+static void advance_key_list(struct decoder *decoder, struct str *input, struct str keys) {
+    *input = str_skip(*input, decoder->checked - keys.len);
+    decoder->checked = (uint32_t)keys.len;
+}
+
+/* Nothing can be wrong with these keys, and none of them ends the list: that is left for the last.
+ */
+HOT_PATH static size_t decode_middle_keys(struct decoder *decoder, struct str *input,
+                                          struct request *requests, size_t most) {
+    const struct decoder list = *decoder;
+    struct str keys = {input->at, list.checked};
+    size_t count = 0;
+    for (; count < most; count++) {
+        struct str rest = keys;
+        struct str key = str_token(&rest);
+        if (rest.len == 0)
+            break;
+        make_key_request(&list, key, &requests[count]);
+        requests[count].quiet = requests[count].before_login = requests[count].ends_list = false;
+        keys = rest;
+    }
+    advance_key_list(decoder, input, keys);
+    return count;
+}
+
 static enum decoded decode_key(struct decoder *decoder, struct str *input,
                                struct request *request) {
     if (decoder->checked == 0) {
@@ -181,13 +216,8 @@ static enum decoded decode_key(struct decoder *decoder, struct str *input,
         }
     }
     struct str keys = {input->at, decoder->checked};
-    request->key.name = str_token(&keys);
-    request->raw.len = 0; /* the first key's request logs the line */
-    *input = str_skip(*input, decoder->checked - keys.len);
-    decoder->checked = (uint32_t)keys.len;
-    request->command = decoder->key_list;
-    request->run = decoder->key_list->run;
-    request->store.exptime = decoder->exptime;
+    make_key_request(decoder, str_token(&keys), request);
+    advance_key_list(decoder, input, keys);
     request->ends_list = keys.len == 0 && !decoder->more_keys;
     if (request->ends_list) {
         decoder->key_list = NULL;
@@ -436,6 +466,7 @@ static void log_request(const struct session *session, const struct request *req
 
 const struct protocol text_protocol = {
     .decode = decode,
+    .decode_middle_keys = decode_middle_keys,
     .demand = find_demand,
     .pass_over = pass_over,
     .deny = deny,

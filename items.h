@@ -5,11 +5,12 @@
  * A value is held plain or compressed. So it has two lengths: item_value_length() is the memory's,
  * and item_plain_length() the client's.
  *
- * A large value goes on in a list of pieces. A linked item is read and written only under the lock
+ * A large value goes on in a list of pieces. A linked item is written only under the lock
  * of its key's stripe. An item that is not yet linked belongs to the thread that allocated it. */
 #pragma once
 
 #include "base/check.h"
+#include "base/lock.h"
 #include "base/str.h"
 #include "hash.h"
 #include "slabs.h"

@@ -133,13 +133,18 @@ static size_t decode_batch(struct session *session, struct str *input, struct re
                            size_t most) {
     if (unlikely(!session->protocol))
         session->protocol = input->at[0] == BINARY_MAGIC ? &binary_protocol : &text_protocol;
+    struct decoder *decoder = &session->decoder;
     struct upload *upload = session->upload.state != UPLOAD_NONE ? &session->upload : NULL;
     size_t count = 0;
-    for (; count < most; count++, upload = NULL) {
-        if (unlikely(session->decoder.skip > 0 || session->decoder.skip_line))
-            pass_over(&session->decoder, input);
+    for (; count < most; upload = NULL) {
+        if (unlikely(decoder->skip > 0 || decoder->skip_line))
+            pass_over(decoder, input);
         if (input->len == 0 || !decode_request(session, input, &requests[count], upload))
             break;
+        count++;
+        if (decoder->key_list)
+            count += session->protocol->decode_middle_keys(decoder, input, requests + count,
+                                                           most - count);
     }
     return count;
 }

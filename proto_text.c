@@ -21,12 +21,8 @@ ALWAYS_INLINE void answer_status(struct session *session, const struct request *
         answer(session, request, failures[status]);
 }
 
-ALWAYS_INLINE void put_value_line(struct reply *reply, const struct cache_item *item,
-                                  bool with_cas) {
-    char *start = buf_reserve(&reply->bytes, VALUE_LINE_MAX);
-    if (!start)
-        return;
-    char *at = mempcpy(start, "VALUE ", 6);
+ALWAYS_INLINE char *format_value_line(char *at, const struct cache_item *item, bool with_cas) {
+    at = mempcpy(at, "VALUE ", 6);
     at = str_copy(at, item->key);
     *at++ = ' ';
     at = format_u64(at, item->flags);
@@ -36,8 +32,24 @@ ALWAYS_INLINE void put_value_line(struct reply *reply, const struct cache_item *
         *at++ = ' ';
         at = format_u64(at, item->cas);
     }
-    at = mempcpy(at, "\r\n", 2);
-    reply->bytes.len += (size_t)(at - start);
+    return mempcpy(at, "\r\n", 2);
+}
+
+/* A value that is not pinned is written in one go with its line and its CRLF. */
+ALWAYS_INLINE void put_hit(struct session *session, const struct cache_hit *hit, bool with_cas) {
+    struct buf *out = &session->reply->bytes;
+    bool pinned = hit->value.pinned != NULL;
+    char *start = buf_reserve(out, VALUE_LINE_MAX + (pinned ? 0 : hit->item.length + 2));
+    if (likely(start)) {
+        char *at = format_value_line(start, &hit->item, with_cas);
+        if (likely(!pinned))
+            at = mempcpy(str_copy(at, hit->value.segment), "\r\n", 2);
+        out->len += (size_t)(at - start);
+    }
+    if (unlikely(pinned)) {
+        session_put_value(session, hit);
+        session_put(session, STR("\r\n"));
+    }
 }
 
 /* Runs once for each key. */
@@ -52,11 +64,8 @@ ALWAYS_INLINE void retrieve(struct session *session, const struct request *reque
     struct cache_hit hit;
     enum cache_status status =
         request->key.name.len > 0 ? cache_get(session->ctx, &get, &hit) : CACHE_NOT_FOUND;
-    if (status == CACHE_OK) {
-        put_value_line(session->reply, &hit.item, with_cas);
-        session_put_value(session, &hit);
-        session_put(session, STR("\r\n"));
-    }
+    if (status == CACHE_OK)
+        put_hit(session, &hit, with_cas);
     if (request->ends_list && status != CACHE_WAIT)
         session_put(session, STR("END\r\n"));
 }

@@ -26,10 +26,10 @@ static struct str bytes_before(const struct reply *reply, size_t offset, size_t 
 }
 
 OUT_OF_LINE static void add_pin(struct reply *reply, struct cache_ctx *ctx,
-                                const struct cache_value *value, size_t length) {
-    struct pin pin = {reply->bytes.len, length, *value, false};
+                                struct cache_value value, size_t length) {
+    struct pin pin = {reply->bytes.len, length, value, false};
     if (!buf_reserve(&reply->pins, sizeof pin)) {
-        cache_unpin(ctx, value);
+        cache_unpin(ctx, &value);
         reply->bytes.failed = true;
         return;
     }
@@ -41,7 +41,7 @@ void reply_value(struct reply *reply, struct cache_ctx *ctx, const struct cache_
     if (likely(!hit->value.pinned))
         buf_put(&reply->bytes, hit->value.segment);
     else
-        add_pin(reply, ctx, &hit->value, hit->item.length);
+        add_pin(reply, ctx, hit->value, hit->item.length);
 }
 
 struct listing {
@@ -135,7 +135,7 @@ void reply_move(struct reply *reply, struct cache_ctx *ctx, struct reply *to) {
         if (!pin->stays) {
             copy_pin(reply, ctx, pin, &to->bytes);
         } else {
-            add_pin(to, ctx, &pin->value, pin->unsent);
+            add_pin(to, ctx, pin->value, pin->unsent);
             reply->pinned_unsent -= pin->unsent;
             reply->pins_sent++;
         }

@@ -60,6 +60,10 @@ struct protocol {
     /* Takes a request or its head from `input`, which is not empty. */
     enum decoded (*decode)(const struct session *session, struct decoder *decoder,
                            struct str *input, struct request *request);
+    /* The same for up to `most` further keys of the decoder's `key_list` at once, which is quicker.
+     * Returns how many. */
+    size_t (*decode_middle_keys)(struct decoder *decoder, struct str *input,
+                                 struct request *requests, size_t most);
     /* What a request that has just been decoded needs, by its row in the command table. */
     struct demand (*demand)(struct decoder *decoder, struct str input, struct request *request);
     /* Has the decoder pass over what is left of a request that the gate has refused. */

@@ -40,7 +40,7 @@ struct page {
 };
 
 struct slab_class {
-    struct lock lock;
+    pthread_mutex_t lock;
     _Atomic bool has_free; /* for a look without the lock, which a full cache would hammer */
     uint32_t partial;      /* list of the pages that have free chunks and are not draining */
     uint32_t per_page;
@@ -228,7 +228,7 @@ static void unlock_class(struct slab_class *cls) {
     if (has_spare(cls) != ((load_relaxed(&spare_classes[index / 64]) & bit) != 0))
         spare_classes[index / 64] ^= bit;
     store_relaxed(&cls->has_free, cls->free_count > 0);
-    lock_release(&cls->lock);
+    pthread_mutex_unlock(&cls->lock);
 }
 
 static void push_free(struct page *page, void *chunk) {
@@ -298,64 +298,90 @@ static void return_chunk(struct slab_class *cls, void *chunk) {
     settle_page(cls, number);
 }
 
-/* The threads' caches. The caller holds the cache's lock. */
+/* The threads' caches */
 
-static void refill_cache(struct chunk_cache *cache, unsigned index) {
+static void put_chunk(struct chunk_cache *cache, unsigned index, unsigned place, void *chunk) {
+    atomic_store_explicit(&cache->chunks[index][place], chunk, memory_order_release);
+}
+
+/* Returns one chunk, or NULL, and puts some more in the empty cache. */
+static void *refill_cache(struct chunk_cache *cache, unsigned index) {
     struct slab_class *cls = &classes[index];
     if (!load_relaxed(&cls->has_free) && pool_is_dry())
-        return;
-    lock_take(&cls->lock);
+        return NULL;
+    void *first = NULL;
+    pthread_mutex_lock(&cls->lock);
     if (cls->partial != NO_PAGE || add_page(cls)) {
         /* In reverse, so that a fresh page is filled from its start; and from each page in turn, so
          * that the cache misses of their lists overlap. */
         unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
-        cache->counts[index] = (uint8_t)count;
+        store_relaxed(&cache->counts[index], (uint8_t)(count - 1));
         for (uint32_t page = cls->partial; count-- > 0;) {
             uint32_t next = pages[page].next;
-            cache->chunks[index][count] = take_chunk(cls, page);
+            if (first)
+                put_chunk(cache, index, count, take_chunk(cls, page));
+            else
+                first = take_chunk(cls, page);
             page = next != NO_PAGE ? next : cls->partial;
         }
     }
     unlock_class(cls);
+    return first;
 }
 
-static void trim_cache(struct chunk_cache *cache, unsigned index, unsigned keep) {
+/* Returns the chunks in those places to their class. From any thread. */
+static void take_back(struct chunk_cache *cache, unsigned index, unsigned from, unsigned to) {
     struct slab_class *cls = &classes[index];
-    lock_take(&cls->lock);
-    while (cache->counts[index] > keep)
-        return_chunk(cls, cache->chunks[index][--cache->counts[index]]);
+    pthread_mutex_lock(&cls->lock);
+    while (to-- > from) {
+        void *_Atomic *place = &cache->chunks[index][to];
+        void *chunk = load_relaxed(place) ? atomic_exchange(place, NULL) : NULL;
+        if (chunk)
+            return_chunk(cls, chunk);
+    }
     unlock_class(cls);
 }
 
 OUT_OF_LINE void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
-    lock_take(&cache->lock);
-    if (cache->counts[cls] == 0)
-        refill_cache(cache, cls);
-    void *chunk = cache->counts[cls] > 0 ? cache->chunks[cls][--cache->counts[cls]] : NULL;
-    /* It has been free for long enough to have left the processor's cache. */
-    if (cache->counts[cls] > 0)
-        prefetch_bytes(cache->chunks[cls][cache->counts[cls] - 1], slabs.chunk_size[cls], TO_WRITE);
-    lock_release(&cache->lock);
+    void *chunk = NULL;
+    for (unsigned count = load_relaxed(&cache->counts[cls]); !chunk && count > 0;) {
+        chunk = atomic_exchange_explicit(&cache->chunks[cls][--count], NULL, memory_order_acquire);
+        store_relaxed(&cache->counts[cls], (uint8_t)count);
+    }
+    if (!chunk)
+        chunk = refill_cache(cache, cls);
+    /* The next has been free for long enough to have left the processor's cache. */
+    unsigned left = load_relaxed(&cache->counts[cls]);
+    const void *next = left > 0 ? load_relaxed(&cache->chunks[cls][left - 1]) : NULL;
+    if (next)
+        prefetch_bytes(next, slabs.chunk_size[cls], TO_WRITE);
     return chunk;
 }
 
 OUT_OF_LINE void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk) {
+    unsigned count = load_relaxed(&cache->counts[cls]);
     ((struct free_chunk *)chunk)->zero = 0;
-    lock_take(&cache->lock);
-    cache->chunks[cls][cache->counts[cls]++] = chunk;
-    if (cache->counts[cls] > classes[cls].cache_depth)
-        trim_cache(cache, cls, classes[cls].cache_depth / 2);
-    lock_release(&cache->lock);
+    put_chunk(cache, cls, count++, chunk);
+    if (count > classes[cls].cache_depth) {
+        take_back(cache, cls, classes[cls].cache_depth / 2, count);
+        count = classes[cls].cache_depth / 2;
+    }
+    store_relaxed(&cache->counts[cls], (uint8_t)count);
+}
+
+static unsigned count_cached(const struct chunk_cache *cache, unsigned cls) {
+    unsigned cached = 0;
+    for (unsigned place = load_relaxed(&cache->counts[cls]); place-- > 0;)
+        cached += load_relaxed(&cache->chunks[cls][place]) != NULL;
+    return cached;
 }
 
 static void recall(unsigned first_class, unsigned end_class) {
     for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
-        lock_take(&cache->lock);
         for (unsigned cls = first_class; cls < end_class; cls++) {
-            if (cache->counts[cls] > 0)
-                trim_cache(cache, cls, 0);
+            if (count_cached(cache, cls) > 0)
+                take_back(cache, cls, 0, load_relaxed(&cache->counts[cls]));
         }
-        lock_release(&cache->lock);
     }
 }
 
@@ -367,7 +393,7 @@ void slabs_recall_all(void) {
 
 static bool withdraw_page(unsigned index, struct page_view *view) {
     struct slab_class *cls = &classes[index];
-    lock_take(&cls->lock);
+    pthread_mutex_lock(&cls->lock);
     bool possible = cls->free_count >= cls->per_page;
     if (possible) {
         uint32_t emptiest = cls->partial;
@@ -400,7 +426,7 @@ bool slabs_drain_begin(bool desperate, struct page_view *page) {
 
 void slabs_drain_chunk(const struct page_view *page, void *chunk) {
     struct slab_class *cls = &classes[page->cls];
-    lock_take(&cls->lock);
+    pthread_mutex_lock(&cls->lock);
     return_chunk(cls, chunk);
     unlock_class(cls);
 }
@@ -409,7 +435,7 @@ bool slabs_drain_end(const struct page_view *page) {
     struct slab_class *cls = &classes[page->cls];
     uint32_t number = slabs_page_of(page->start);
     recall(page->cls, page->cls + 1);
-    lock_take(&cls->lock);
+    pthread_mutex_lock(&cls->lock);
     pages[number].draining = false;
     bool emptied = settle_page(cls, number);
     unlock_class(cls);
@@ -442,14 +468,11 @@ size_t slabs_pooled_pages(void) {
 
 struct class_usage slabs_usage(unsigned index) {
     struct slab_class *cls = &classes[index];
-    lock_take(&cls->lock);
+    pthread_mutex_lock(&cls->lock);
     struct class_usage usage = {cls->page_count, cls->page_count * cls->per_page, cls->free_count};
-    lock_release(&cls->lock);
-    for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
-        lock_take(&cache->lock);
-        usage.free_chunks = MIN(usage.free_chunks + cache->counts[index], usage.chunks);
-        lock_release(&cache->lock);
-    }
+    pthread_mutex_unlock(&cls->lock);
+    for (struct chunk_cache *cache = all_caches; cache; cache = cache->next)
+        usage.free_chunks = MIN(usage.free_chunks + count_cached(cache, index), usage.chunks);
     return usage;
 }
 
@@ -459,6 +482,7 @@ static void add_class(size_t size, size_t cached_bytes) {
     CHECK(slabs.class_count < SLAB_CLASSES_MAX && size > 0);
     slabs.chunk_size[slabs.class_count] = (uint32_t)size;
     classes[slabs.class_count++] = (struct slab_class){
+        .lock = PTHREAD_MUTEX_INITIALIZER,
         .partial = NO_PAGE,
         .per_page = (uint32_t)(slabs.page_size / size),
         .cache_depth = (uint32_t)MIN(cached_bytes / size, CHUNK_CACHE_DEPTH - 1),

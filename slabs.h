@@ -2,13 +2,14 @@
  * of one class. A page that empties returns to a pool, from which any class can take it.
  *
  * Threads: any, each with a chunk_cache of its own.
- * Locks:   chunk cache, then class, then pool. None is held on return. */
+ * Locks:   a class, then the pool. None is held on return. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/lock.h"
+#include "base/check.h"
+#include "base/util.h"
 
 #define SLAB_PAGE_MAX (64 * KB)
 #define SLAB_CLASSES_MAX 128
@@ -33,12 +34,13 @@ struct slab_geometry {
 
 extern struct slab_geometry slabs;
 
-/* One thread's free chunks. The lock lets a page move take them back; it is rarely contended. */
+/* One thread's free chunks: a stack for each class. It has no lock. Only its owner fills a place or
+ * changes a count, but a thread that is emptying a page may take chunks back. So a chunk is taken
+ * by exchanging it for NULL, and a stack may have holes. */
 struct chunk_cache {
-    struct lock lock;
     struct chunk_cache *next;
-    uint8_t counts[SLAB_CLASSES_MAX];
-    void *chunks[SLAB_CLASSES_MAX][CHUNK_CACHE_DEPTH];
+    _Atomic uint8_t counts[SLAB_CLASSES_MAX];
+    void *_Atomic chunks[SLAB_CLASSES_MAX][CHUNK_CACHE_DEPTH];
 };
 
 /* A page as it was at some moment. */

@@ -30,7 +30,7 @@ struct tally {
 };
 
 static struct shard {
-    _Alignas(CACHE_LINE) pthread_mutex_t lock; /* taken under an item's lock */
+    _Alignas(CACHE_LINE) pthread_mutex_t lock;
     uint64_t period;
     struct tally tallies[HOT_MEASURES];
 } shards[SHARDS];
@@ -76,7 +76,7 @@ static void count_sample(struct cache_ctx *ctx, const struct cache_event *event)
     (void)ctx;
     struct cache_key key = cache_key(event->key);
     struct shard *shard = &shards[key.hash % SHARDS];
-    uint64_t length = event->item ? event->item->length : 0;
+    uint64_t length = event->length;
     lock_and_age(shard, (clock_ms() - started_ms) / PERIOD_MS);
     add_weight(&shard->tallies[HOT_REQUESTS], &key, CACHE_SAMPLE_INTERVAL);
     if (length > 0)

@@ -18,7 +18,7 @@ static void relax(void) {
 /* A holder that takes longer than the spins is rebuilding a stripe, or has lost its core, perhaps
  * to us. So we give way, and at last sleep. */
 RARELY_RUN void lock_wait(struct lock *lock) {
-    for (unsigned tries = 0; load_relaxed(&lock->held) || !lock_try(lock); tries++) {
+    for (unsigned tries = 0; lock_is_held(lock) || !lock_try(lock); tries++) {
         if (tries < SPINS)
             relax();
         else if (tries < SPINS + YIELDS)

@@ -22,12 +22,13 @@ ALWAYS_INLINE void describe_item(const struct cache_ctx *ctx, const struct item 
                                  struct cache_item *out) {
     struct item_meta meta = item_meta(item);
     size_t size = item_plain_size(item);
+    uint32_t length = item_plain_length(item);
     *out = (struct cache_item){
         .key = item_key(item),
         .cas = meta_cas(&meta),
         .expires = meta.expires,
         .flags = meta.flags,
-        .length = item_plain_length(item),
+        .length = length,
         .idle = seconds_since(ctx, meta.accessed),
         .size = (uint32_t)size,
         .group = item_group(size),

@@ -56,7 +56,7 @@ void entry_lock(struct entry *entry);
 void entry_announce_lookup(struct entry *entry);
 
 /* An entry for what a slot of a locked stripe holds, dead or alive. It needs no closing, and serves
- * only for removing the item. */
+ * only for removing the item or recording a hit. */
 void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe, struct slot slot,
               uint64_t hash);
 
@@ -89,6 +89,16 @@ void entry_count_miss(struct entry *entry);
 /* For a key that has no item and is deleted all the same: a later miss is then no eviction's fault.
  */
 void entry_forget(struct entry *entry);
+
+/* Sets those marks on the item, and with MARK_FETCHED its time of access too. The header is written
+ * only if that changes it, so that a hot item stays shared between cores. */
+ALWAYS_INLINE void entry_note_access(struct entry *entry, unsigned marks) {
+    struct item *item = entry->item;
+    if (marks & ~item->marks)
+        item->marks |= marks;
+    if (marks & MARK_FETCHED && seconds_since(entry->ctx, item->stamp & ITEM_ACCESSED_MASK) > 0)
+        item_set_stamp(item, item_serial(item), entry->ctx->now_seconds);
+}
 
 void entry_delete(struct entry *entry);
 void entry_evict(struct entry *entry);

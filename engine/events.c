@@ -66,6 +66,12 @@ RARELY_RUN void events_note(struct cache_ctx *ctx, const struct item *item,
     ctx->noted_events.len += note_size(key);
 }
 
+RARELY_RUN void events_send_sample(struct cache_ctx *ctx, struct str key, size_t length) {
+    struct cache_event event = {
+        .kind = EVENT_SAMPLE, .client = ctx->client->id, .key = key, .length = length};
+    send_to_observers(ctx, &(struct note){.event = event}, key.at);
+}
+
 RARELY_RUN void events_deliver_noted(struct cache_ctx *ctx) {
     struct buf *noted = &ctx->noted_events;
     for (size_t offset = 0; offset < noted->len;) {

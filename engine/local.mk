@@ -60,6 +60,7 @@ libengine_a_SOURCES += engine/resize.c engine/resize.h
 libengine_a_SOURCES += engine/compress/requests.c engine/compress/requests.h
 libengine_a_SOURCES += engine/flash/recall.c engine/flash/recall.h
 libengine_a_SOURCES += engine/operation.c engine/operation.h
+libengine_a_SOURCES += engine/unlocked_get.c engine/unlocked_get.h
 libengine_a_SOURCES += engine/upload.c
 libengine_a_SOURCES += engine/flush.c engine/flush.h
 

@@ -36,15 +36,6 @@ static void drop_prepared(struct entry *entry) {
     entry->prepared.item = NULL;
 }
 
-/* Gaps between samples are random, so that no pattern of requests can hide from them. */
-RARELY_RUN static void sample(struct entry *entry) {
-    struct cache_ctx *ctx = entry->ctx;
-    ctx->until_sample = (uint32_t)(context_random(ctx) % (2 * CACHE_SAMPLE_INTERVAL - 1));
-    if (events_wanted(EVENT_SAMPLE))
-        events_note(ctx, entry->item,
-                    (struct cache_event){.kind = EVENT_SAMPLE, .key = entry->key.name});
-}
-
 /* A recall that finds no room at once is left for the item's next hit. */
 OUT_OF_LINE static void close_flash(struct entry *entry) {
     if (flash_wants_recall(entry->ctx))
@@ -54,8 +45,8 @@ OUT_OF_LINE static void close_flash(struct entry *entry) {
 
 void operation_close(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
-    if (unlikely(ctx->until_sample-- == 0))
-        sample(entry);
+    bool sampled = events_sample_is_due(ctx);
+    size_t length = unlikely(sampled) && entry->item ? item_plain_length(entry->item) : 0;
     if (entry->added)
         compress_note_new_key(entry);
     if (unlikely(entry->flashed))
@@ -71,6 +62,8 @@ void operation_close(struct entry *entry) {
         sizing_survey();
     if (unlikely(ctx->mistaken_ttl))
         expiry_log_mistake(ctx);
+    if (unlikely(sampled))
+        events_send_sample(ctx, entry->key.name, length);
     events_deliver(ctx);
 }
 

@@ -31,7 +31,7 @@ UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t co
         searches[i].home = assoc_home(stripe_for(hash), hash);
         searches[i].hash = hash;
         __builtin_prefetch(searches[i].home);
-        prefetch_to_write(stripe_for(hash));
+        __builtin_prefetch(stripe_for(hash)); /* not to write: a get may need no lock */
     }
     size_t left = 0;
     for (size_t i = 0; i < count; i++) {

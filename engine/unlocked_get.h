@@ -1,0 +1,19 @@
+/* unlocked_get.h: the usual get, which takes no lock.
+ *
+ * It copies what it needs from the bucket and the item, and then checks by the stripe's sequence
+ * lock that nothing changed meanwhile; base/lock.h shows the pattern. The get takes effect at that
+ * check, so it is linearizable like any other.
+ *
+ * Until the check, the item may be freed, its page given to another class, or the page's memory
+ * returned to the system. All that is harmless: pages and buckets stay mapped for good, and no
+ * address or length is used before it has passed a check itself.
+ *
+ * A hit is recorded in the key's history and the item's time of access. For a hot key both are up
+ * to date, and then the get writes nothing that another thread reads. */
+#pragma once
+
+#include "engine/context.h"
+
+/* Serves a plain get that hits a small, plain item. In every other case it returns false having
+ * changed nothing, and the get must be made under the lock. */
+bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit);
