@@ -1,6 +1,7 @@
 /* match.h: finds a byte among sixteen with one vector compare. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/util.h"
@@ -12,6 +13,15 @@
 #endif
 
 #define MATCH_BYTES 16
+
+/* Whether the sixteen bytes at `a` and at `b` are the same. */
+ALWAYS_INLINE bool match_all(const void *a, const void *b) {
+#if defined(__SSE2__)
+    return _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128(a), _mm_loadu_si128(b))) == UINT16_MAX;
+#else
+    return __builtin_memcmp(a, b, MATCH_BYTES) == 0;
+#endif
+}
 
 /* Returns a bit for each of the bytes that is `wanted`; the lowest is for the first. */
 ALWAYS_INLINE unsigned match_bytes(const void *bytes, uint8_t wanted) {

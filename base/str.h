@@ -32,15 +32,13 @@ static inline struct str str_skip(struct str text, size_t count) {
 /* Keys and most values are so short that a call to the C library costs more than the work. Up to 32
  * bytes, these two cover them with a pair of overlapping words or vectors instead. */
 
-ALWAYS_INLINE bool ends_equal(const char *a, const char *b, size_t len, size_t width) {
-    return memcmp(a, b, width) == 0 && memcmp(a + len - width, b + len - width, width) == 0;
-}
-
 ALWAYS_INLINE bool str_eq(struct str a, struct str b) {
     if (a.len != b.len)
         return false;
-    if (a.len >= 8 && a.len <= 32)
-        return a.len >= 16 ? ends_equal(a.at, b.at, a.len, 16) : ends_equal(a.at, b.at, a.len, 8);
+    if (a.len >= 16 && a.len <= 32)
+        return match_all(a.at, b.at) && match_all(a.at + a.len - 16, b.at + a.len - 16);
+    if (a.len >= 8 && a.len < 16)
+        return memcmp(a.at, b.at, 8) == 0 && memcmp(a.at + a.len - 8, b.at + a.len - 8, 8) == 0;
     return a.len == 0 || memcmp(a.at, b.at, a.len) == 0;
 }
 

@@ -64,4 +64,8 @@ ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size, enum intent in
 #define load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
 #define store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
 /* Cheaper than an atomic addition, and right only where one thread does all the writing. */
-#define add_relaxed(object, amount) store_relaxed(object, load_relaxed(object) + (amount))
+#define add_relaxed(object, amount)                                                                \
+    do {                                                                                           \
+        __typeof__(object) counter_ = (object);                                                    \
+        store_relaxed(counter_, load_relaxed(counter_) + (amount));                                \
+    } while (0)

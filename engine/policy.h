@@ -89,8 +89,9 @@ ALWAYS_INLINE uint32_t history_rank(uint16_t history) {
 
 /* An item with this history is smaller than this, unless it is of the last size class. */
 ALWAYS_INLINE size_t history_size_bound(uint16_t history) {
-    unsigned size = history / (POLICY_STAMPS * POLICY_USES) + 1;
-    return (size_t)(2 + size % 2) << (4 + size / 2);
+    static const uint16_t bounds[POLICY_SIZES] = {48,  64,   96,   128,  192,  256,  384,  512,
+                                                  768, 1024, 1536, 2048, 3072, 4096, 6144, 8192};
+    return bounds[history / (POLICY_STAMPS * POLICY_USES)];
 }
 
 /* Making a history */
