@@ -28,6 +28,7 @@ OURS = ./memcached
 STOCK = memcached
 SOAK_SECONDS = 900
 SOAK_RATE = 0
+SOAK_FLAGS =
 
 .PHONY: bench bench-programs soak
 bench-programs: $(bench_programs)
@@ -37,7 +38,8 @@ bench: $(bin_PROGRAMS) bench-programs
 		$(PREVIOUS:%=--previous %) $(TRACES:%=--trace %) $(BENCH_FLAGS) $(ONLY)
 
 soak: all
-	@$(bench_python) $(srcdir)/bench/soak.py --seconds $(SOAK_SECONDS) --rate $(SOAK_RATE) '$(OURS)'
+	@$(bench_python) $(srcdir)/bench/soak.py --seconds $(SOAK_SECONDS) --rate $(SOAK_RATE) \
+		$(SOAK_FLAGS) '$(OURS)'
 
 CLEANFILES += bench/results.json bench/speed.svg bench/speed.png bench/miss-ratio.svg \
 	bench/miss-ratio.png bench/tls.key bench/tls.pem bench/cache/*

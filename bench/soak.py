@@ -18,6 +18,7 @@ from server import Server, memcached_command
 CLIENTS = 8
 KEYS_PER_CLIENT = 4000
 CACHE_MB = 32
+FLASH_MB = 48  # less than the clients keep alive, so that pages are compacted and evicted
 GROWTH_MB = 2  # what resident memory may gain after the warm-up
 EXPIRY_SLACK = 2  # seconds; a server may keep time in whole seconds
 NOISE = random.Random(0).randbytes(1 << 20)
@@ -204,7 +205,7 @@ def watch(server: Server, clients: list[Client], seconds: float,
     return samples
 
 
-def soak(server: Server, seconds: float, rate: int) -> None:
+def soak(server: Server, seconds: float, rate: int, flash: bool) -> None:
     server.ask("version")
     server.settle()
     at_rest = descriptors(server)
@@ -223,7 +224,8 @@ def soak(server: Server, seconds: float, rate: int) -> None:
     if (left := descriptors(server)) > at_rest:
         raise Failure(f"descriptors grew from {at_rest} to {left}")
     hits = sum(client.hits for client in clients)
-    if hits == 0 or server.stat("evictions") == 0:
+    proofs = ("get_extstore", "extstore_page_reclaims") if flash else ("evictions",)
+    if hits == 0 or any(server.stat(name) == 0 for name in proofs):
         raise Failure("too little traffic to fill the cache: raise the time or the rate")
     warm, late = max(samples[:30]), statistics.median(samples[-10:])
     if late > warm + GROWTH_MB:
@@ -237,13 +239,15 @@ def main() -> None:
     parser.add_argument("binary")
     parser.add_argument("--seconds", type=float, default=900)
     parser.add_argument("--rate", type=int, default=0, help="most requests a second; 0 is no limit")
+    parser.add_argument("--flash", action="store_true", help="give the server a flash tier")
     options = parser.parse_args()
     if options.seconds <= 0 or options.rate < 0:
         parser.error("--seconds must be above 0, and --rate may not be negative")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped
+    flags = f"-m {CACHE_MB}" + f" -o ext_path=flash:{FLASH_MB}m" * options.flash
     try:
-        with Server(memcached_command(options.binary, f"-m {CACHE_MB}", threads=4)) as server:
-            soak(server, options.seconds, options.rate)
+        with Server(memcached_command(options.binary, flags, threads=4)) as server:
+            soak(server, options.seconds, options.rate, options.flash)
     except (Failure, OSError) as failure:
         sys.exit(f"The soak failed: {failure}")
     except KeyboardInterrupt:

@@ -45,6 +45,14 @@ unit_tests += t/unit/test_capacity
 t_unit_test_capacity_SOURCES = t/unit/test_capacity.c $(fixture_sources)
 t_unit_test_capacity_LDADD = $(fixture_libs)
 
+if HAVE_AIO
+unit_tests += t/unit/test_flash
+t_unit_test_flash_SOURCES = t/unit/test_flash.c $(fixture_sources)
+t_unit_test_flash_LDADD = $(fixture_libs)
+t_unit_test_flash_LDFLAGS = $(AM_LDFLAGS) \
+	-Wl,--wrap=pread,--wrap=pwrite,--wrap=io_submit,--wrap=io_getevents
+endif
+
 t_unit_test_model_SOURCES = t/unit/test_model.c $(fixture_sources)
 t_unit_test_model_LDADD = $(fixture_libs)
 

@@ -254,7 +254,7 @@ def test_compressed_values_stay_so_on_flash_and_through_a_restart(start_flash, p
                  for n in range(len(items), len(items) + 10000)}
         client.set_many(batch.items())
         items.update(batch)
-        read_all(client, list(batch)[-2000:])  # Only values that are read get compressed.
+        read_all(client, list(batch)[:2000])  # Only kinds of value that are read get compressed.
         stats = client.stats()
         return 0 < stats["extstore_bytes_used"] < 500 * stats["extstore_objects_used"]
 

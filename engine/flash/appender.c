@@ -88,12 +88,18 @@ static void close_page(struct stream *stream) {
     stream->page = NO_PAGE;
 }
 
+static uint64_t page_end(const struct stream *stream) {
+    return (stream->page + 1) * device.page_size;
+}
+
 static bool fits_in_page(const struct stream *stream, size_t size) {
-    return stream->page != NO_PAGE && stream->next + size <= (stream->page + 1) * device.page_size;
+    return stream->page != NO_PAGE && stream->next + size <= page_end(stream);
 }
 
 static bool open_page(enum write_stream which) {
     struct stream *stream = &appender.streams[which];
+    if (stream->page != NO_PAGE)
+        flash_pages[stream->page].unusable = (uint32_t)(page_end(stream) - stream->next);
     close_page(stream);
     if (which == STREAM_NEW && appender.out_of_pages)
         return false;

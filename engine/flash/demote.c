@@ -54,7 +54,10 @@ static enum write_outcome reserve(struct flash_thread *thread, size_t size,
         return outcome;
     /* Trying again after raising the flag makes sure that no progress goes unnoticed. */
     thread->wants_buffer = true;
-    return appender_reserve(STREAM_NEW, size, room);
+    outcome = appender_reserve(STREAM_NEW, size, room);
+    if (outcome != WRITE_BUSY)
+        thread->wants_buffer = false;
+    return outcome;
 }
 
 static void fill(struct cache_ctx *ctx, const struct write_room *room, const struct record *record,

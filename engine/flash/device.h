@@ -51,6 +51,13 @@ static inline uint32_t device_page_of(uint64_t address) {
     return (uint32_t)(address / device.page_size);
 }
 
+/* The first address in a block from malloc() that suits direct IO. Allocate `alignment` bytes more
+ * for it. aligned_alloc() is slower, and the scraps that it leaves keep large blocks from merging.
+ */
+static inline char *device_align(char *block) {
+    return block + -(uintptr_t)block % device.alignment;
+}
+
 /* The file that holds an address, and the offset in it. */
 const struct flash_file *device_locate(uint64_t address, off_t *offset);
 

@@ -98,7 +98,7 @@ static void end(struct fetcher *fetcher, struct fetch *fetch, enum fetch_state s
 
 /* Ends a fetch for which `count` bytes have arrived, or a negated errno. */
 static void receive(struct fetcher *fetcher, struct fetch *fetch, ssize_t count) {
-    struct str bytes = {fetch->memory + lead_of(fetch),
+    struct str bytes = {device_align(fetch->memory) + lead_of(fetch),
                         (size_t)MAX(count - (ssize_t)lead_of(fetch), 0)};
     if (record_parse(bytes, fetch->place, &fetch->record) &&
         (!fetch->has_value || record_value_is_intact(bytes, &fetch->record))) {
@@ -224,18 +224,19 @@ static bool make_room(struct fetcher *fetcher, size_t bytes) {
 static bool prepare(struct fetcher *fetcher, struct fetch *fetch, struct aio_read *read) {
     size_t bytes = memory_for(fetch);
     begin(fetcher, fetch);
-    fetch->memory = fetcher->stalled ? NULL : aligned_alloc(device.alignment, bytes);
+    fetch->memory = fetcher->stalled ? NULL : malloc(bytes + device.alignment);
     if (!fetch->memory) {
         stat_add(fetcher->stats, get_oom_extstore, !fetcher->stalled);
         end(fetcher, fetch, FETCH_FAILED);
         return false;
     }
     add_relaxed(&fetcher->held, bytes);
-    if (appender_copy(fetch->place, fetch->memory + lead_of(fetch), fetch->length)) {
+    if (appender_copy(fetch->place, device_align(fetch->memory) + lead_of(fetch), fetch->length)) {
         receive(fetcher, fetch, (ssize_t)bytes);
         return false;
     }
-    *read = (struct aio_read){.owner = fetch, .bytes = fetch->memory, .length = bytes};
+    *read =
+        (struct aio_read){.owner = fetch, .bytes = device_align(fetch->memory), .length = bytes};
     read->fd = device_locate(fetch->place.address - lead_of(fetch), &read->offset)->fd;
     return true;
 }

@@ -67,6 +67,7 @@ uint32_t pages_take(uint32_t spare) {
         uint64_t salt;
         CHECK(getrandom(&salt, sizeof salt, 0) == sizeof salt);
         flash_pages[number].salt = salt;
+        flash_pages[number].unusable = 0;
         flash_pages[number].sequence = ++last_sequence;
         flash_pages[number].state = PAGE_OPEN;
     } else {

@@ -21,6 +21,7 @@ struct flash_page {
     _Atomic uint64_t sequence;     /* rises with each page that is opened; 0 while it is free */
     _Atomic uint64_t dictionaries; /* a bit for each compression dictionary that it holds */
     _Atomic uint64_t rests_until_ms;
+    _Atomic uint32_t unusable;  /* bytes at its end that were too few for the next record */
     _Atomic uint32_t unwritten; /* write buffers with bytes that are bound for it */
     _Atomic enum page_state state;
 } __attribute__((aligned(CACHE_LINE)));

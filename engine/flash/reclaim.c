@@ -75,6 +75,11 @@ static void earn_credit(void) {
     reclaim.credited_bytes = written;
 }
 
+/* Compacting would not win back the room at a page's end: the copies leave as much. */
+static uint64_t bytes_taken(const struct flash_page *page) {
+    return page->live_bytes + page->unusable;
+}
+
 struct candidates {
     uint32_t emptiest, oldest;
 };
@@ -85,7 +90,8 @@ static struct candidates find_candidates(const struct plan *plan) {
         const struct flash_page *page = &flash_pages[number];
         if (plan->victims[number].fate != FATE_NONE || !page_is_settled(page))
             continue;
-        if (best.emptiest == NO_PAGE || page->live_bytes < flash_pages[best.emptiest].live_bytes)
+        if (best.emptiest == NO_PAGE ||
+            bytes_taken(page) < bytes_taken(&flash_pages[best.emptiest]))
             best.emptiest = number;
         if (best.oldest == NO_PAGE || page->sequence < flash_pages[best.oldest].sequence)
             best.oldest = number;
@@ -93,11 +99,11 @@ static struct candidates find_candidates(const struct plan *plan) {
     return best;
 }
 
-static bool is_worth_compacting(uint64_t live_bytes, int64_t credit) {
+static bool is_worth_compacting(const struct flash_page *page, int64_t credit) {
     /* A page that is all but full would free no room, whatever the setting says. */
     uint64_t percent = MIN((uint64_t)settings.ext_max_frag, 95);
-    return appender_spare_pages() > 0 && live_bytes * 100 < device.page_size * percent &&
-           ((int64_t)live_bytes <= credit || !settings.evictions);
+    return appender_spare_pages() > 0 && bytes_taken(page) * 100 < device.page_size * percent &&
+           ((int64_t)page->live_bytes <= credit || !settings.evictions);
 }
 
 static bool choose_victims(struct plan *plan, bool may_evict) {
@@ -109,7 +115,7 @@ static bool choose_victims(struct plan *plan, bool may_evict) {
             break;
         uint32_t number = best.emptiest;
         struct verdict victim = {FATE_COMPACT, flash_pages[number].live_bytes};
-        if (!is_worth_compacting(victim.allowance, credit)) {
+        if (!is_worth_compacting(&flash_pages[number], credit)) {
             if (!may_evict)
                 break;
             number = best.oldest;

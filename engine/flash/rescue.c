@@ -76,7 +76,8 @@ size_t rescue_some(const struct rescue *rescues, size_t count, struct cache_ctx 
         end = MAX(end, rescues[taken].address + rescues[taken].size);
     size_t length = MIN(roundup(end, FLASH_BLOCK), page_end) - start;
 
-    char *window = aligned_alloc(FLASH_BLOCK, length);
+    char *memory = malloc(length + device.alignment);
+    char *window = memory ? device_align(memory) : NULL;
     bool read = window && device_read(start, window, length) == 0;
     for (size_t i = 0; i < taken; i++) {
         struct str bytes = {0};
@@ -84,6 +85,6 @@ size_t rescue_some(const struct rescue *rescues, size_t count, struct cache_ctx 
             bytes = str_skip((struct str){window, length}, rescues[i].address - start);
         *copied += rescue_one(&rescues[i], bytes, ctx);
     }
-    free(window);
+    free(memory);
     return taken;
 }

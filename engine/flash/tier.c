@@ -45,10 +45,11 @@ static void set_aside(size_t index_size) {
     slabs_set_aside(ASIDE_FLASH, flash_tier.memory);
 }
 
-/* The index may take three quarters of -m, if that leaves room for the largest items. */
+/* The index may take three quarters of -m, if that leaves room for the reserves and for the largest
+ * item. The lowest limit has room for two of those, and a little over one will do. */
 static void limit_index(void) {
     size_t limit = (size_t)settings.maxbytes;
-    size_t others = appender_memory() + cache_limit_min();
+    size_t others = appender_memory() + cache_limit_min() - (size_t)settings.item_size_max / 4 * 3;
     index_set_limit(MIN(limit / 4 * 3, limit - MIN(limit, others)));
 }
 

@@ -1,5 +1,8 @@
 #include "t/unit/fixture.h"
 
+#include <stdio.h>
+#include <unistd.h>
+
 #define UPKEEP_STEPS_MAX 100000
 
 struct cache_ctx *ctx;
@@ -24,10 +27,23 @@ int fixture_teardown(void **state) {
     return fault ? -1 : 0;
 }
 
+static char flash_path[32];
+
+void use_flash(size_t size) {
+    struct buf option = {0}, remark = {0};
+    snprintf(flash_path, sizeof flash_path, "test-flash-%d", getpid());
+    buf_printf(&option, "%s:%zum", flash_path, size / MB);
+    assert_true(option_set(option_of(&settings.ext_path), &settings, buf_str(&option), &remark));
+    buf_free(&option);
+}
+
 void open_cache(size_t limit) {
     settings.maxbytes = (int64_t)limit;
     assert_true(cache_open(FIXTURE_THREADS));
     ctx = cache_context(0);
+    assert_true(cache_open_flash());
+    if (settings.ext_path) /* so that even a crash leaves nothing behind */
+        unlink(flash_path);
 }
 
 void close_cache(void) {

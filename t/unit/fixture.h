@@ -20,6 +20,9 @@ int fixture_teardown(void **state);
 
 extern struct cache_ctx *ctx; /* thread 0's; NULL while the cache is closed */
 
+/* Gives the cache that is opened next a flash tier, in a file of the current folder. */
+void use_flash(size_t size);
+
 void open_cache(size_t limit);
 void close_cache(void);
 void assert_intact(void);

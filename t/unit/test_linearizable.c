@@ -182,6 +182,8 @@ static void race_and_check(void) {
             evicted_keys += history_call(&histories[id], lane, 0) != NULL;
         history_free(&histories[id]);
     }
+    if (settings.ext_path) /* which keeps RAM from filling */
+        return;
     assert_true(evicted_keys > 0);
     assert_true(usage()->table_slots > first_slots);
     assert_true(COUNTED(slabs_moved) > 0 && COUNTED(slab_reassign_rescues) > 0);
@@ -196,6 +198,21 @@ TEST(so_they_do_while_items_are_compressed_and_expanded) {
     settings.compress = true;
     race_and_check();
     assert_true(COUNTED(compressions) > 0 && COUNTED(decompressed_items) > 0);
+}
+#endif
+
+#ifdef HAVE_AIO
+/* File and index have room for all that lives, so nothing is dropped unannounced. */
+TEST(so_they_do_while_items_move_to_flash_and_back) {
+    use_flash(256 * MB);
+    settings.item_size_max = 256 * KB;
+    settings.ext_page_size = 2 * MB;
+    settings.ext_item_age = 0;
+    settings.ext_compact_under = 1000;
+    race_and_check();
+    assert_int_equal(COUNTED(extstore_objects_evicted), 0);
+    assert_true(COUNTED(get_extstore) > 0 && COUNTED(recache_from_extstore) > 0);
+    assert_true(COUNTED(extstore_compact_rescues) > 0);
 }
 #endif
 
@@ -271,6 +288,9 @@ int main(void) {
         CACHE_TEST(racing_threads_see_one_order_of_events),
 #ifdef HAVE_ZSTD
         CACHE_TEST(so_they_do_while_items_are_compressed_and_expanded),
+#endif
+#ifdef HAVE_AIO
+        CACHE_TEST(so_they_do_while_items_move_to_flash_and_back),
 #endif
         CACHE_TEST(the_checker_catches_planted_faults),
     };

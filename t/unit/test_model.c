@@ -174,12 +174,28 @@ TEST(so_is_a_full_cache_that_compresses) {
 }
 #endif
 
+#ifdef HAVE_AIO
+/* The file has room for all that lives, so nothing is dropped unannounced. */
+TEST(so_is_one_that_keeps_most_items_on_flash) {
+    use_flash(64 * MB);
+    option_reset(option_of(&settings.compress), &settings);
+    settings.ext_item_size = settings.ext_item_age = 0;
+    settings.ext_compact_under = 1000;
+    run_model(2 * MB, 4);
+    assert_true(COUNTED(get_extstore) > 1000 && COUNTED(recache_from_extstore) > 1000);
+    assert_true(COUNTED(extstore_compact_rescues) > 0);
+}
+#endif
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(a_roomy_cache_is_a_map),
         CACHE_TEST(a_full_cache_is_a_map_less_what_it_evicts),
 #ifdef HAVE_ZSTD
         CACHE_TEST(so_is_a_full_cache_that_compresses),
+#endif
+#ifdef HAVE_AIO
+        CACHE_TEST(so_is_one_that_keeps_most_items_on_flash),
 #endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
