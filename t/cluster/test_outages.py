@@ -69,6 +69,7 @@ def test_copies_go_if_deletes_were_missed_after_an_empty_restart(start, launch):
     assert contents(target, ["key:0"]) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [[], ["--once"]], ids=["live", "once"])
 def test_a_target_that_restarts_in_mid_copy_is_refilled(start, start_either, launch, words):
     source, target = start(), start_either(port=free_port())

@@ -66,6 +66,7 @@ def assert_refused(servers, *words):
     return message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("placement, ini", [
     ("consistent", {}), ("auto", {"memcached.sess_prefix": "shop-"})])
 def test_every_php_session_survives(start_either, placement, ini):
@@ -206,6 +207,7 @@ else:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend, placement", [
     ("PyMemcacheCache", "pymemcache"), ("PyLibMCCache", "modula"),
     ("MemcachedCache", "python-memcache")])

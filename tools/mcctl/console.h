@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/buf.h"
-#include "tools/mcctl/memory.h"
+#include "tools/mcctl/util.h"
 
 #define MAX_KEY 250
 

@@ -44,17 +44,36 @@ static struct str begin_listing(struct dump *dump) {
     }
 }
 
+/* If the field starts with `name`, leaves only its value. */
+ALWAYS_INLINE bool take_name(struct str *field, struct str name) {
+    bool matches = str_starts_with(*field, name);
+    *field = str_skip(*field, matches ? name.len : 0);
+    return matches;
+}
+
+/* A line is "key=K exp=E la=L cas=C fetch=yes|no cls=N size=S", and may have further fields. */
 static bool spool_item(struct dump *dump, struct str line) {
     char key[MAX_KEY];
-    ssize_t length = percent_decode(line_field(line, STR("key=")), key, sizeof(key));
-    struct listed item = {.key = {key, (size_t)length},
-                          .was_read = str_eq(line_field(line, STR(" fetch=")), STR("yes"))};
-    if (length <= 0 || !str_to_u64(line_field(line, STR(" cas=")), &item.cas)) {
+    ssize_t length = 0;
+    struct listed item = {0};
+    bool has_cas = false;
+    for (struct str rest = line, field; (field = str_token(&rest)).len > 0;) {
+        if (take_name(&field, STR("key=")))
+            length = percent_decode(field, key, sizeof(key));
+        else if (take_name(&field, STR("cas=")))
+            has_cas = str_to_u64(field, &item.cas);
+        else if (take_name(&field, STR("exp=")))
+            str_to_u64(field, &item.expires); /* -1, for never, leaves it 0 */
+        else if (take_name(&field, STR("size=")))
+            str_to_u64(field, &item.size);
+        else
+            item.was_read |= str_eq(field, STR("fetch=yes"));
+    }
+    if (length <= 0 || !has_cas) {
         wire_fail(&dump->wire, "cannot list its keys: %s", printable(line));
         return false;
     }
-    str_to_u64(line_field(line, STR(" size=")), &item.size);
-    str_to_u64(line_field(line, STR(" exp=")), &item.expires); /* -1, for never, leaves it 0 */
+    item.key = (struct str){key, (size_t)length};
     spool_append(&dump->spool, &item);
     return true;
 }

@@ -1,8 +1,8 @@
 /* options.h: the command line, as declared in commands.def and options.def. */
 #pragma once
 
-#include "tools/mcctl/memory.h"
 #include "tools/mcctl/servers.h"
+#include "tools/mcctl/util.h"
 
 typedef bool option_FLAG;
 typedef uint64_t option_NUMBER;

@@ -5,8 +5,8 @@
  * applied to one list of servers. */
 #pragma once
 
-#include "tools/mcctl/memory.h"
 #include "tools/mcctl/servers.h"
+#include "tools/mcctl/util.h"
 
 struct rule;
 

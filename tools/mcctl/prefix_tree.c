@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-#include "tools/mcctl/memory.h"
+#include "tools/mcctl/util.h"
 
 #define MAX_NODES 20000
 #define MAX_PARTS 24 /* the rest of a longer key is one id */

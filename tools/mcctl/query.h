@@ -31,5 +31,5 @@ bool stats_next(struct wire *wire, struct str *name, struct str *value);
 
 struct str query_version(struct wire *wire);
 
-/* The value of `name`, such as " key=", in a line of a dump or a watch; empty if it has none. */
+/* The value of `name`, such as " key=", in a line of a reply; empty if it has none. */
 struct str line_field(struct str line, struct str name);

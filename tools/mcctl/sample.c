@@ -109,62 +109,44 @@ static double bits_of_evidence(const struct sample *sample, size_t keys_at_home)
            log2((double)sample->from->count / (double)(options.replicas + 1));
 }
 
-/* The first key in the sample that starts with `prefix`, given one that does. */
-static const struct sighting *first_with_prefix(const struct sample *sample,
-                                                const struct sighting *known, struct str prefix) {
-    const struct sighting *low = sample->at;
-    while (low < known) {
-        const struct sighting *middle = low + (known - low) / 2;
-        if (str_starts_with(middle->key, prefix))
-            known = middle;
-        else
-            low = middle + 1;
-    }
-    return known;
-}
-
-/* Whether the keys that share the first `length` bytes of `seen` are at home when hashed without
- * them. Keys that have a longer known prefix belong to another client, and do not count. */
-static bool is_prefix_in_use(const struct trial *trial, const struct sighting *seen,
+/* Whether the keys that share the first `length` bytes of `first`, and follow it in the sample, are
+ * at home when hashed without those bytes, and only then. Keys that have a longer known prefix
+ * belong to another client, and do not count. */
+static bool is_prefix_in_use(const struct trial *trial, const struct sighting *first,
                              size_t length) {
     const struct sample *sample = trial->sample;
-    struct str prefix = {seen->key.at, length};
+    struct str prefix = {first->key.at, length};
     size_t counts[MISPLACED + 1] = {0};
-    for (const struct sighting *other = first_with_prefix(sample, seen, prefix);
-         other < sample->at + sample->count && str_starts_with(other->key, prefix); other++) {
-        if (other->key.len > length && scheme_prefix_length(&trial->scheme, other->key) < length)
-            counts[position_of(trial, other, length)]++;
+    size_t misplaced_otherwise = 0;
+    for (const struct sighting *seen = first;
+         seen < sample->at + sample->count && str_starts_with(seen->key, prefix); seen++) {
+        size_t known = scheme_prefix_length(&trial->scheme, seen->key);
+        if (seen->key.len == length || known >= length)
+            continue;
+        counts[position_of(trial, seen, length)]++;
+        misplaced_otherwise += position_of(trial, seen, known) == MISPLACED;
         if (counts[MISPLACED] > 2 + counts[AT_HOME] / KEYS_PER_EXCEPTION)
             return false; /* A wrong guess shows within a few keys. */
     }
     return counts[MISPLACED] <= counts[AT_HOME] / KEYS_PER_EXCEPTION &&
+           counts[MISPLACED] < misplaced_otherwise &&
            bits_of_evidence(sample, counts[AT_HOME]) >= BITS_FOR_A_PREFIX;
 }
 
-/* Looks for a prefix that explains a misplaced key, and adds it to the scheme. */
-static bool add_prefix_for(struct trial *trial, const struct sighting *seen) {
-    size_t known = scheme_prefix_length(&trial->scheme, seen->key);
-    if (position_of(trial, seen, known) != MISPLACED)
-        return false;
-    /* A prefix that is in use has many keys, and all but the last share it with the next. */
-    struct str next = seen + 1 < trial->sample->at + trial->sample->count ? seen[1].key : STR("");
-    size_t longest = MIN(shared_length(seen->key, next), seen->key.len - 1);
-    for (size_t length = longest; length > known; length--) {
-        if (position_of(trial, seen, length) == AT_HOME && is_prefix_in_use(trial, seen, length)) {
-            str_list_add(&trial->scheme.prefixes, (struct str){seen->key.at, length});
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Where one prefix extends another, the shorter can be confirmed only after the longer. So this
- * goes through the sample until it finds no more. */
+/* Tries each prefix that enough keys share, once, at the first key that has it. Going backwards
+ * through the sample tries a prefix only after all those that extend it. */
 static void find_prefixes(struct trial *trial) {
-    for (bool found = true; found;) {
-        found = false;
-        for (size_t i = 0; i < trial->sample->count; i++)
-            found |= add_prefix_for(trial, &trial->sample->at[i]);
+    const struct sample *sample = trial->sample;
+    if (bits_of_evidence(sample, sample->count) < BITS_FOR_A_PREFIX)
+        return;
+    size_t enough_keys = (size_t)(BITS_FOR_A_PREFIX / bits_of_evidence(sample, 1));
+    for (size_t i = sample->count - enough_keys + 1; i-- > 0;) {
+        const struct sighting *first = &sample->at[i];
+        size_t tried_later = i > 0 ? shared_length(first[-1].key, first->key) : 0;
+        for (size_t length = shared_length(first->key, first[enough_keys - 1].key);
+             length > tried_later; length--)
+            if (is_prefix_in_use(trial, first, length))
+                str_list_add(&trial->scheme.prefixes, (struct str){first->key.at, length});
     }
 }
 

@@ -38,17 +38,17 @@ static void read_clock(struct wire *wire, void *result) {
     *(struct server_clock *)result = (struct server_clock){query_stats(wire), seconds_now()};
 }
 
+static int compare_sizes(const void *left, const void *right) {
+    const struct large_item *a = left;
+    const struct large_item *b = right;
+    return (a->bytes < b->bytes) - (a->bytes > b->bytes);
+}
+
 static void rank_by_size(struct usage *usage, size_t server, const struct listed *item) {
-    size_t place = usage->largest_count;
-    while (place > 0 && usage->largest[place - 1].bytes < item->size)
-        place--;
-    if (place == LARGEST_ITEMS)
-        return;
-    usage->largest_count = MIN(usage->largest_count + 1, LARGEST_ITEMS);
-    struct large_item *slot = &usage->largest[place];
-    memmove(slot + 1, slot, (usage->largest_count - 1 - place) * sizeof(*slot));
-    *slot = (struct large_item){.key_len = item->key.len, .server = server, .bytes = item->size};
-    str_copy(slot->key, item->key);
+    struct large_item large = {.key_len = item->key.len, .server = server, .bytes = item->size};
+    str_copy(large.key, item->key);
+    insert_ranked(usage->largest, &usage->largest_count, LARGEST_ITEMS, &large, sizeof(large),
+                  compare_sizes);
 }
 
 static bool count_item(void *context, size_t server, const struct listed *item) {

@@ -116,16 +116,14 @@ static struct vitals work_out(const struct stats *then, const struct stats *now,
     return vitals;
 }
 
+static int compare_rates(const void *left, const void *right) {
+    const struct hot_key *a = left;
+    const struct hot_key *b = right;
+    return (a->rate < b->rate) - (a->rate > b->rate);
+}
+
 static void rank(struct ranking *ranking, const struct hot_key *hot) {
-    size_t place = ranking->count;
-    while (place > 0 && ranking->keys[place - 1].rate < hot->rate)
-        place--;
-    if (place == HOT_KEYS)
-        return;
-    ranking->count = MIN(ranking->count + 1, HOT_KEYS);
-    struct hot_key *slot = &ranking->keys[place];
-    memmove(slot + 1, slot, (ranking->count - 1 - place) * sizeof(*slot));
-    *slot = *hot;
+    insert_ranked(ranking->keys, &ranking->count, HOT_KEYS, hot, sizeof(*hot), compare_rates);
 }
 
 /* A server without the report answers with an error, and so has no hot keys. */

@@ -57,5 +57,5 @@ struct pool vitals_new_pool(const struct server_list *servers);
  * over the time since the last call, and NAN at first. */
 struct reading vitals_read(struct pool *pool);
 
-/* Adds a reading to the open JSON object. */
-void vitals_write_json(const void *reading);
+/* Adds a member's result, or any struct reading, to the open JSON object. */
+void vitals_write_json(const void *result);

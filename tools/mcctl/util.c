@@ -1,4 +1,4 @@
-#include "tools/mcctl/memory.h"
+#include "tools/mcctl/util.h"
 
 #include <stdlib.h>
 
@@ -14,6 +14,19 @@ void *allocated(void *pointer) {
 void *grown(void *array, size_t count, size_t element_size) {
     bool is_full = (count & (count - 1)) == 0;
     return is_full ? allocated(reallocarray(array, MAX(2 * count, 1), element_size)) : array;
+}
+
+void insert_ranked(void *array, size_t *count, size_t most, const void *element, size_t size,
+                   int (*compare)(const void *, const void *)) {
+    char *elements = array;
+    size_t place = *count;
+    while (place > 0 && compare(element, elements + (place - 1) * size) < 0)
+        place--;
+    if (place == most)
+        return;
+    *count = MIN(*count + 1, most);
+    memmove(elements + (place + 1) * size, elements + place * size, (*count - 1 - place) * size);
+    memcpy(elements + place * size, element, size);
 }
 
 char *string_of(struct str text) {

@@ -1,4 +1,4 @@
-/* memory.h: arrays and texts on the heap. An allocation that fails ends the program. */
+/* util.h: arrays and texts. An allocation that fails ends the program. */
 #pragma once
 
 #include "base/str.h"
@@ -9,6 +9,11 @@ void *allocated(void *pointer) __attribute__((returns_nonnull));
 /* Returns `array`, which holds `count` elements, with room for one more. The array must have got
  * all its memory from this function. */
 void *grown(void *array, size_t count, size_t element_size) __attribute__((returns_nonnull));
+
+/* For keeping the top few of a stream. Puts `element` in its place in a sorted array of `*count`
+ * elements. If that makes more than `most`, the last is dropped. `compare` is as for qsort(). */
+void insert_ranked(void *array, size_t *count, size_t most, const void *element, size_t size,
+                   int (*compare)(const void *, const void *));
 
 /* A copy of any bytes, with a NUL after them, for the caller to free. */
 char *string_of(struct str text) __attribute__((returns_nonnull));
