@@ -65,8 +65,19 @@ def test_copies_go_if_deletes_were_missed_after_an_empty_restart(start, launch):
     source.kill()
     start(port=source.port).connect().ask("delete key:0")
     copy.send(signal.SIGCONT)
-    copy.wait_for("Clients have deleted unknown keys").caught_up(times=2).finish()
+    copy.wait_for("may have deleted unknown keys").caught_up(times=2).finish()
     assert contents(target, ["key:0"]) == {}
+
+
+def test_copies_go_if_a_flush_was_still_to_be_repaired(start, launch):
+    source, target = start(port=free_port()), start()
+    copy = copy_items(launch, source, target, "--rate", 2000).caught_up()
+    source.connect().ask("flush_all")
+    copy.wait_for("was flushed")
+    source.kill()
+    start(port=source.port)
+    copy.wait_for("has restarted empty").finish()
+    assert contents(target, ITEMS) == {}
 
 
 @pytest.mark.slow

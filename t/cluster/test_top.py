@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from harness import HOST, free_port, wait_until
+from harness import HOST, MEMCACHED, free_port, run, wait_until
 from cluster.pools import listing, needs_mcctl, report
 
 pytestmark = needs_mcctl
@@ -73,3 +73,19 @@ def test_top_shows_compression(start, terminal):
 
     wait_until(shows_under_load, "compression to show")
     assert report("top", "--once", "--servers", server.server)["compression_seconds"] > 0
+
+
+def test_top_shows_the_flash_tier(start, terminal, public_folder):
+    if "ext_path" not in run(MEMCACHED, "--help").stdout:
+        pytest.skip("built without flash")
+    server = start("-o", f"ext_path={public_folder}/flash:64m,ext_item_age=0,ext_recache_rate=0")
+    client = server.connect()
+    client.set_many((number, random.randbytes(2000)) for number in range(500))
+    terminal.run("top", "--servers", server.server)
+
+    def shows_under_load():
+        client.get_many(range(20))
+        return terminal.shows(r"flash +500 items, [1-9]\S*B of 6\d\.\dMB; [1-9]\S* reads/s")
+
+    wait_until(shows_under_load, "the flash tier to show")
+    assert report("usage", "--servers", server.server)["items"] == 500

@@ -144,5 +144,6 @@ void feed_check(struct feed *feed, struct wire *commands) {
             return;
         feed->has_gap |= lines_dropped(&stats) != feed->lines_dropped;
         feed->lines_dropped = lines_dropped(&stats);
+        feed->removals = stats_removals(&stats);
     }
 }

@@ -41,6 +41,7 @@ struct feed {
     uint64_t barriers_sent;
     uint64_t barriers_heard;
     uint64_t lines_dropped; /* the original's count of them, when last read */
+    uint64_t removals;      /* and its count of deletes and flushes */
     bool has_gap;
     char barrier_key[32];
     char key[MAX_KEY];

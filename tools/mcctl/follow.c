@@ -81,6 +81,7 @@ static void on_server_event(struct follower *follower, struct node *node,
     if (is_flush && event->delay == 0 && node->from_index >= 0 && may_be_switched)
         str_list_add(&node->flushed, event->key);
     node->has_lost_items = false;
+    node->needs_repair = true;
 
     if (node->from_index >= 0 || (is_flush && !may_be_switched)) {
         if (!follower->needs_pass)
@@ -167,12 +168,14 @@ static void on_comeback(struct follower *follower, struct node *node, enum comeb
     tell_user("%s %s; repairing.", node->server->name, news[comeback]);
     node->down_since = 0;
 
-    node->has_lost_items = !missed_deletes && (comeback == RESTARTED_EMPTY || node->has_lost_items);
+    node->has_lost_items = !missed_deletes && !node->needs_repair &&
+                           (comeback == RESTARTED_EMPTY || node->has_lost_items);
+    node->removals_compared = 0;
     if (comeback == RESTARTED_EMPTY && node->from_index >= 0) {
         ledger_close(&node->ledger);
-        tell_user(missed_deletes ? "Clients have deleted unknown keys there, so the copies of "
-                                   "what it lost are removed."
-                                 : "The copies of what it lost are kept.");
+        tell_user(node->has_lost_items ? "The copies of what it lost are kept."
+                                       : "Clients may have deleted unknown keys there, so the "
+                                         "copies of what it lost are removed.");
     }
     /* If clients were using a target, their last deletes may have gone down with it. */
     if (node->to_index >= 0 && follower->job->may_be_switched && follower->is_live &&
@@ -185,6 +188,7 @@ static void try_to_reconnect(struct follower *follower, struct node *node) {
         warn_user("%s: %s. Waiting up to %g s for it to come back.", node->server->name,
                   node_problem(node), options.wait);
         node->down_since = seconds_now();
+        node->needs_repair |= node->feed.has_gap || node->feed.removals > node->removals_compared;
         follower->outages++;
     }
     enum comeback comeback = node_reconnect(node, follower->is_live);

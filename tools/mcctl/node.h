@@ -34,7 +34,9 @@ struct node {
     struct str_list purging; /* those that the pass in hand deals with */
     double flush_at;         /* when a delayed flush_all takes effect */
     struct ledger ledger;
-    bool has_lost_items; /* it restarted empty, so an item that it lacks was not deleted */
+    bool needs_repair;          /* it has had changes that only a pass can find, and none has yet */
+    uint64_t removals_compared; /* its count of deletes and flushes before the last whole pass */
+    bool has_lost_items;        /* it restarted empty, so an item that it lacks was not deleted */
 
     /* As a target. */
     struct guard guard;

@@ -132,4 +132,8 @@ void run_pass(struct mirror *mirror) {
             walk_ledger(mirror, node, recheck_item);
     mirror->was_cut_short = job_is_interrupted(job) || mirror->follower.outages > outages;
     mirror->follower.needs_pass |= mirror->was_cut_short;
+    for (struct node *node = job->nodes; node < job->end && !mirror->follower.needs_pass; node++) {
+        node->needs_repair = false;
+        node->removals_compared = node->ledger.current.removals;
+    }
 }
