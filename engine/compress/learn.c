@@ -12,17 +12,17 @@
 #define FREE_SHARE 8
 
 /* A dictionary's content is this fraction of the memory, within bounds. Past the upper one, values
- * shrink no further. */
+ * shrink hardly any further. */
 #define CONTENT_SHARE 256
 #define CONTENT_MIN (8 * KB)
-#define CONTENT_MAX (96 * KB)
+#define CONTENT_MAX (62 * KB)
 #define CONTENT_QUICK_MAX (31 * KB) /* the quick level's tables cannot index more */
 
 /* Bytes of samples for each byte of content: as wanted, and at the least. */
-#define SAMPLES_WANTED 16
+#define SAMPLES_WANTED 12
 #define SAMPLES_NEEDED 4
 /* Only this much of a value is sampled, so that there are many. */
-#define SAMPLE_MAX (32 * KB)
+#define SAMPLE_MAX CODEC_KEPT_MAX
 /* One sample in this many is kept from training, to judge with. */
 #define JUDGING_SHARE 8
 

@@ -10,7 +10,7 @@
 
 /* zstd's entropy tables are as good from this much as from all of the samples. */
 #define BYTES_FOR_TABLES (256 * KB)
-#define BYTES_FOR_ESTIMATE (32 * KB)
+#define BYTES_FOR_ESTIMATE CODEC_KEPT_MAX
 
 struct word_count {
     uint16_t in_samples; /* 0 once a chosen segment has the word */
