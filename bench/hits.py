@@ -67,8 +67,12 @@ def half_memory(lab: Lab, name: str, trace: bytes, copies: int = 1) -> Iterator[
                  note=f"bytes {ours['bytes']:.1f}% against {stock['bytes']:.1f}%")
 
 
+def read_trace(path: Path) -> bytes:
+    return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+
+
 def from_file(path: Path, copies: int, lab: Lab) -> Iterator[Figure]:
-    trace = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+    trace = read_trace(path)
     return half_memory(lab, f"{trace_name(path)} × {copies}", trace, copies)
 
 

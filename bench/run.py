@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import compressing
 import features
 import footprint
 import hits
@@ -98,7 +99,8 @@ def main() -> int:
     options = parser.parse_intermixed_args()
     groups = {"speed": speed.WORKLOADS, "latency": latency.WORKLOADS,
               "hits": hits.workloads(options.trace), "footprint": footprint.WORKLOADS,
-              "features": features.WORKLOADS, "shared": shared.WORKLOADS}
+              "features": features.WORKLOADS, "shared": shared.WORKLOADS,
+              "compression": compressing.workloads(options.trace)}
     if options.list:
         print("\n".join(f"{group}: {' '.join(names)}" for group, names in groups.items()))
         return 0

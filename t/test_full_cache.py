@@ -17,21 +17,23 @@ def fill(client, size, total, prefix="fill"):
                         for number in range(first, min(first + step, count)))
 
 
-def assert_within_limit(daemon, megabytes):
+def assert_within_limit(daemon, megabytes, beyond=8):
     assert daemon.stats("slabs")["total_malloced"] <= megabytes * MB
-    assert SANITIZED or daemon.rss(peak=True) <= (megabytes + 8) * MB
+    assert SANITIZED or daemon.rss(peak=True) <= (megabytes + beyond) * MB
 
 
-@pytest.mark.parametrize("megabytes", [2, 8, 64])
-def test_every_size_is_stored_within_the_limit(start, megabytes):
-    daemon, rng = start("-m", megabytes), random.Random(megabytes)
+@pytest.mark.parametrize("megabytes, flags, beyond", [
+    (2, [], 12), (8, [], 12), (8, ["--compress=off"], 8), (64, ["--compress=off"], 8)])
+def test_every_size_is_stored_within_the_limit(start, megabytes, flags, beyond):
+    """The values all begin alike, so they compress, and that takes memory to work in."""
+    daemon, rng = start("-m", megabytes, *flags), random.Random(megabytes)
     clients = [daemon.connect() for _ in range(4)]
     for number in range(2000):
         client, value = clients[number % 4], NOISE[:int(900_000 ** rng.random())]
         assert client.set(number, value) == b"STORED"
         assert client.get(number) == value
     assert daemon.stats()["evictions"] > 0
-    assert_within_limit(daemon, megabytes)
+    assert_within_limit(daemon, megabytes, beyond)
 
 
 @pytest.mark.slow

@@ -1,0 +1,177 @@
+"""The compression group: what compression gains on real records, and what it costs."""
+
+import random
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import Path
+
+import hits
+import latency
+import records
+import traces
+from figures import NO_WORSE, Failure, Figure, at_most, at_most_times, times
+from hits import MISSED
+from lab import BOTH, OURS, STOCK, Lab, Readings, Workload
+from server import Server
+
+OUR_MB = 16
+STOCK_MB = {"json": 56, "php": 64, "html": 128}
+CPU_TARGETS = {"json": at_most_times(1.25), "php": at_most_times(1.25)}
+BEYOND_LIMIT = at_most(12)  # MB of resident memory
+LARGE_COPIES = 64
+OFF = "--compress=off"
+WITHOUT = "ours with compression off"
+PER_CPU = "requests / CPU s"
+
+
+def values_option(lab: Lab, name: str) -> str:
+    path = lab.folder / "cache" / f"{name}.values"
+    if not path.exists() or path.stat().st_mtime < Path(records.__file__).stat().st_mtime:
+        values = records.encode(name)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(values)
+    return f"--values {path}"
+
+
+def trace_of(keys: list[int] | range) -> bytes:
+    """The records bring their own lengths."""
+    return "".join(f"{key} 30 0\n" for key in keys).encode()
+
+
+@cache
+def zipf_trace(requests: int, skew: float = 0.9) -> bytes:
+    return trace_of(traces.zipf_ranks(random.Random(1), 300_000, requests, skew))
+
+
+def play(lab: Lab, server: Server, trace: bytes, options: str) -> Readings:
+    before = server.cpu_seconds()
+    readings = hits.replay(lab, server, trace, options)
+    cpu = server.cpu_seconds() - before
+    return {"missed": 100 * readings["miss_ratio"], "cpu": cpu,
+            "per_cpu": readings["requests"] / cpu, "peak_mb": server.resident_mb(peak=True)}
+
+
+def play_cold(lab: Lab, who: str, flags: str, trace: bytes, options: str) -> Readings:
+    with lab.start(who, flags) as server:
+        return play(lab, server, trace, options)
+
+
+def require_compression(server: Server) -> None:
+    if server.stat("compressed_items") == 0:
+        raise Failure("nothing was compressed")
+
+
+def less_memory(lab: Lab, label: str, name: str, trace: bytes, copies: int = 1,
+                scale: int = 1) -> Iterator[Figure]:
+    options = f"{values_option(lab, name)} --copies {copies}"
+    our_mb, stock_mb = OUR_MB * scale, STOCK_MB[name] * scale
+    ours = play_cold(lab, OURS, f"-m {our_mb}", trace, options)
+    stock = play_cold(lab, STOCK, f"-m {stock_mb}", trace, options)
+    label = f"{label}, {our_mb} MB against {stock_mb}"
+    yield Figure(label, MISSED, ours["missed"], stock["missed"], NO_WORSE)
+    yield Figure(f"{label}: CPU", "s", ours["cpu"], stock["cpu"], CPU_TARGETS.get(name))
+    yield Figure(f"{label}: peak beyond -m", "MB", ours["peak_mb"] - our_mb, None, BEYOND_LIMIT)
+
+
+def on_zipf(name: str, lab: Lab) -> Iterator[Figure]:
+    return less_memory(lab, name, name, zipf_trace(400_000 if name == "html" else 1_000_000))
+
+
+def on_file(path: Path, copies: int, lab: Lab) -> Iterator[Figure]:
+    for name in STOCK_MB:
+        yield from less_memory(lab, f"{name}, {hits.trace_name(path)} × {copies}", name,
+                               hits.read_trace(path), copies)
+
+
+def large(lab: Lab) -> Iterator[Figure]:
+    return less_memory(lab, "json", "json", zipf_trace(300_000), LARGE_COPIES, LARGE_COPIES)
+
+
+def on_and_off(lab: Lab, name: str, runs: int | None = None) -> list[Readings]:
+    trace, options = zipf_trace(400_000), values_option(lab, name)
+    return lab.medians(["", OFF], lambda flag: play_cold(lab, OURS, f"-m {OUR_MB} {flag}", trace,
+                                                         options), runs)
+
+
+def mixture(lab: Lab) -> Iterator[Figure]:
+    on, off = on_and_off(lab, "mixture", runs=1)
+    yield Figure("JSON, PHP, HTML and noise together", MISSED, on["missed"], off["missed"],
+                 peer_name=WITHOUT)
+
+
+def incompressible(lab: Lab) -> Iterator[Figure]:
+    on, off = on_and_off(lab, "noise")
+    yield Figure("noise", MISSED, on["missed"], off["missed"], at_most_times(1.005), WITHOUT)
+    yield Figure("noise: speed", PER_CPU, on["per_cpu"], off["per_cpu"], times(0.95), WITHOUT)
+
+
+def flood(lab: Lab) -> Iterator[Figure]:
+    def store(flag: str) -> Readings:
+        with lab.start(OURS, f"-m 64 {flag}") as server:
+            return lab.load(server, f"{values_option(lab, 'json')} --op set --once --keys 1000000")
+
+    on, off = (each["keys_per_cpu_second"] for each in lab.medians(["", OFF], store))
+    yield Figure("a flood of JSON that nobody reads", PER_CPU, on, off, times(0.95), WITHOUT)
+
+
+def compressed_hits(lab: Lab) -> Iterator[Figure]:
+    """Every key is present, and none is hot. Stock has the memory that it needs for that."""
+    options, keys = values_option(lab, "json"), 45_000
+    trace = trace_of(random.Random(1).choices(range(keys), k=10 * keys))
+    speeds = []
+    for who, megabytes in (OURS, OUR_MB), (STOCK, STOCK_MB["json"]):
+        with lab.start(who, f"-m {megabytes}") as server:
+            play(lab, server, trace, options)
+            if who == OURS:
+                require_compression(server)
+            speeds += lab.medians([server], lambda each: play(lab, each, trace, options))
+    ours, stock = speeds
+    yield Figure("hits on compressed JSON, 64 keys a get", PER_CPU, ours["per_cpu"],
+                 stock["per_cpu"], note=f"{ours['missed']:.1f}% missed")
+
+
+def skewed(lab: Lab) -> Iterator[Figure]:
+    """The second half of the trace is measured, so the cache is full throughout."""
+    options, lines = values_option(lab, "json"), zipf_trace(1_200_000, 1.1).splitlines(True)
+    warm_up, timed = b"".join(lines[:len(lines) // 2]), b"".join(lines[len(lines) // 2:])
+
+    def measure(who: str, flags: str = "") -> Readings:
+        with lab.start(who, f"-m {OUR_MB} {flags}") as server:
+            play(lab, server, warm_up, options)
+            return play(lab, server, timed, options)
+
+    ours = measure(OURS)
+    for name, peer in (STOCK, measure(STOCK)), (WITHOUT, measure(OURS, OFF)):
+        yield Figure("JSON at skew 1.1 in a full cache", PER_CPU, ours["per_cpu"], peer["per_cpu"],
+                     peer_name=name, note=f"{ours['missed']:.1f}% against {peer['missed']:.1f}% missed")
+
+
+def tail(lab: Lab) -> Iterator[Figure]:
+    options = f"{values_option(lab, 'json')} --keys 150000 --set-percent 30 --allow-misses --depth 1"
+
+    def measure(who: str) -> Readings:
+        with lab.start(who, f"-m {OUR_MB}") as server:
+            lab.load(server, f"{options} --fill --seconds 1.5")
+            if who == OURS:
+                require_compression(server)
+            [readings] = lab.medians(
+                [server], lambda each: lab.load(each, f"{options} {latency.PACED}"))
+            return readings
+
+    yield latency.tail("in a full cache that compresses", *map(measure, BOTH))
+
+
+def workloads(files: list[tuple[Path, int]]) -> dict[str, Workload]:
+    """The group's workloads, given trace files and the copies to play of each."""
+    return {
+        **{f"records-{name}": partial(on_zipf, name) for name in STOCK_MB},
+        **{f"records-{hits.trace_name(path)}-x{copies}": partial(on_file, path, copies)
+           for path, copies in files},
+        "records-1024": large,
+        "records-mixture": mixture,
+        "incompressible": incompressible,
+        "unread-flood": flood,
+        "compressed-hits": compressed_hits,
+        "records-skewed": skewed,
+        "tail-compressing": tail,
+    }
