@@ -10,7 +10,7 @@ t_memcached_clock_LDADD = $(memcached_LDADD)
 if HAVE_CMOCKA
 unit_tests = t/unit/test_grants \
 	t/unit/test_base t/unit/test_operations t/unit/test_memory t/unit/test_model \
-	t/unit/test_linearizable t/unit/test_turns t/unit/test_allocation
+	t/unit/test_linearizable t/unit/test_turns t/unit/test_unlocked t/unit/test_allocation
 if HAVE_SECCOMP
 unit_tests += t/unit/test_sandbox
 endif
@@ -59,6 +59,9 @@ t_unit_test_model_LDADD = $(fixture_libs)
 t_unit_test_linearizable_SOURCES = t/unit/test_linearizable.c t/unit/history.c t/unit/history.h \
 	$(fixture_sources)
 t_unit_test_linearizable_LDADD = $(fixture_libs)
+
+t_unit_test_unlocked_SOURCES = t/unit/test_unlocked.c $(fixture_sources)
+t_unit_test_unlocked_LDADD = $(fixture_libs)
 
 t_unit_test_turns_SOURCES = t/unit/test_turns.c $(fixture_sources) $(connection_sources)
 t_unit_test_turns_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
