@@ -112,7 +112,7 @@ void demand_end_trial(struct kind *kind, int dictionary, double left) {
     /* After a change the samples may mix old values and new, so that trial is soon repeated. The
      * very first needs no such second look. */
     if (is_first)
-        wait = MAX(wait, BETWEEN_TRIALS_MIN * TRIAL_BACKOFF);
+        wait = BETWEEN_TRIALS_MAX / TRIAL_BACKOFF;
     kind->between_trials = MIN(wait, BETWEEN_TRIALS_MAX);
     kind->since_trial = 0;
     kind->expected_left = dictionary == kind->dictionary ? MAX(kind->expected_left, left) : left;

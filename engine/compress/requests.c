@@ -3,9 +3,9 @@
 #include "engine/events.h"
 #include "engine/evict.h"
 
-/* One use of a compressed item in this many makes it plain. Compressing it again costs about as
- * much as five hits, so this adds a tenth to the cost of those that are not hot. */
-#define USES_PER_PROMOTION 64
+/* One use in this many of a compressed item that seems hot makes it plain. Compressing it again
+ * costs about as much as four hits, so chance has to sort out those that are hot enough. */
+#define USES_PER_PROMOTION 16
 
 /* A hit after this many generations would probably have been a miss with much less memory. */
 #define LATE_AGE 8
@@ -123,7 +123,7 @@ OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
     if (status != CODEC_OK)
         return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
     *value = (struct cache_value){.segment = ctx->compress.reading.value.bytes};
-    if (ctx->compress.reading.version.item && wins_promotion(ctx) && may_promote())
+    if (ctx->compress.reading.version.item && ctx->compress.reading_hot && wins_promotion(ctx) && may_promote())
         promote_what_was_read(ctx);
     return CACHE_OK;
 }

@@ -14,7 +14,11 @@ void compress_note_new_key_slowly(const struct entry *entry);
 
 /* Call it before the hit changes the item's history. */
 ALWAYS_INLINE void compress_note_read(const struct entry *entry) {
-    if (entry->item && note_is_due(entry->ctx, item_plain_length(entry->item)))
+    if (!entry->item)
+        return;
+    if (unlikely(entry->item->extras & EXTRA_PACKING))
+        entry->ctx->compress.reading_hot = history_is_current(*slot_history(entry->slot));
+    if (note_is_due(entry->ctx, item_plain_length(entry->item)))
         compress_note_read_slowly(entry);
 }
 

@@ -56,6 +56,7 @@ struct compress_state {
     /* For the request that is running: see requests.c. */
     struct kind_id storing;
     struct copied_item reading;
+    bool reading_hot; /* it is used often, and was used in this generation already */
     struct buf for_request;
 
     /* For making room, which a request may do meanwhile: see shrink.c. */
