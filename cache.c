@@ -145,8 +145,11 @@ OUT_OF_LINE static void deliver_flashed(struct entry *entry, const struct get_re
         compress_begin_read_of(entry->ctx, packing, flash_value(entry));
     else if (req->with_value)
         hit->value = (struct cache_value){.segment = flash_value(entry)};
-    if (!req->peek)
-        flash_note_hit(entry);
+    if (req->peek)
+        return;
+    if (req->with_value)
+        compress_note_flash_read(entry, flash_value(entry));
+    flash_note_hit(entry);
 }
 
 /* Returns whether the value is still to be expanded. */

@@ -21,8 +21,17 @@ CACHE_MB = 32
 FLASH_MB = 48  # less than the clients keep alive, so that pages are compacted and evicted
 GROWTH_MB = 2  # what resident memory may gain after the warm-up
 EXPIRY_SLACK = 2  # seconds; a server may keep time in whole seconds
-NOISE = random.Random(0).randbytes(1 << 20)
 BINARY_HEADER = struct.Struct(">BBHBxHI12x")
+
+
+def make_source() -> bytes:
+    """Values are pieces of this: a megabyte of noise, and one of text that compresses well."""
+    rng = random.Random(0)
+    words = [rng.randbytes(rng.randint(4, 16)).hex().encode() for _ in range(200)]
+    return rng.randbytes(1 << 20) + b" ".join(rng.choices(words, k=50_000))
+
+
+SOURCE = make_source()
 
 
 class TextLink:
@@ -115,12 +124,12 @@ class BinaryLink(TextLink):
 
 @dataclass
 class Written:
-    pieces: list[slice]  # of NOISE
+    pieces: list[slice]  # of SOURCE
     gone_by: float
 
     @property
     def value(self) -> bytes:
-        return b"".join(NOISE[piece] for piece in self.pieces)
+        return b"".join(SOURCE[piece] for piece in self.pieces)
 
 
 class Client:
@@ -136,7 +145,7 @@ class Client:
 
     def random_piece(self, largest: int) -> slice:
         size = int(largest ** self.random.random())
-        start = self.random.randrange(len(NOISE) - size)
+        start = self.random.randrange(len(SOURCE) - size)
         return slice(start, start + size)
 
     def check(self, link: TextLink, key: bytes) -> None:
@@ -158,12 +167,12 @@ class Client:
         elif dice < 0.9:
             piece = self.random_piece(900_000 if dice < 0.51 else 20_000)
             ttl = self.random.choice((0, 0, 1, 5, 60, 3600))
-            link.set(key, NOISE[piece], ttl)
+            link.set(key, SOURCE[piece], ttl)
             gone_by = time.monotonic() + ttl + EXPIRY_SLACK if ttl else float("inf")
             self.written[key] = Written([piece], gone_by)
         elif dice < 0.95:
             piece = self.random_piece(500)
-            if link.append(key, NOISE[piece]):
+            if link.append(key, SOURCE[piece]):
                 if key not in self.written:
                     raise Failure(f"an append found {key!r} after it was deleted or evicted")
                 self.written[key].pieces.append(piece)
@@ -182,7 +191,7 @@ class Client:
                     if stop.wait(pause):
                         break
                 if not isinstance(link, BinaryLink) and self.random.random() < 0.2:
-                    link.socket.sendall(b"set abandoned 0 0 5000\r\n" + NOISE[:2000])
+                    link.socket.sendall(b"set abandoned 0 0 5000\r\n" + SOURCE[:2000])
                 link.close()
         finally:
             stop.set()
@@ -227,6 +236,9 @@ def soak(server: Server, seconds: float, rate: int, flash: bool) -> None:
     proofs = ("get_extstore", "extstore_page_reclaims") if flash else ("evictions",)
     if hits == 0 or any(server.stat(name) == 0 for name in proofs):
         raise Failure("too little traffic to fill the cache: raise the time or the rate")
+    compresses = "STAT compress on" in server.ask("stats settings", b"END\r\n")
+    if compresses and 0 in map(server.stat, ("compressed_items", "decompressed_items")):
+        raise Failure("no items were compressed and made plain again")
     warm, late = max(samples[:30]), statistics.median(samples[-10:])
     if late > warm + GROWTH_MB:
         raise Failure(f"resident memory grew from {warm:.1f} to {late:.1f} MB after the warm-up")

@@ -32,6 +32,15 @@ RARELY_RUN void compress_note_new_key_slowly(const struct entry *entry) {
         note_write(entry->ctx, kind, NOTE_WANTED, length, 0);
 }
 
+void compress_note_flash_read(const struct entry *entry, struct str stored) {
+    uint32_t packing = item_packing(entry->item);
+    size_t length = packing ? packing_length(packing) : stored.len;
+    if (!note_is_due(entry->ctx, length) || !note_restart(entry->ctx, length))
+        return;
+    uint8_t format = packing ? packing_format(packing) : format_of(stored.at);
+    note_write(entry->ctx, kind_of(entry->key.name, format), NOTE_WANTED, length, 0);
+}
+
 /* Stores */
 
 static bool wins_promotion(struct cache_ctx *ctx) {

@@ -27,6 +27,9 @@ ALWAYS_INLINE void compress_note_new_key(const struct entry *entry) {
         compress_note_new_key_slowly(entry);
 }
 
+/* More memory would have spared the disk this read. */
+void compress_note_flash_read(const struct entry *entry, struct str stored);
+
 /* Stores */
 
 bool compress_consider_store(struct entry *entry, struct str value);

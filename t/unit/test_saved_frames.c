@@ -18,6 +18,7 @@ static char path[sizeof folder + sizeof "/cache"];
 static struct restart_label label;
 static struct buf stream; /* of the sound file */
 static uint32_t saved, saved_compressed, victim;
+static uint64_t errors; /* that the last load's reads met */
 
 static void read_stream(void) {
     struct block_reader reader = {.fd = open(path, O_RDONLY)};
@@ -73,6 +74,7 @@ static uint32_t hits_with_damage(char *at, size_t count, bool compress) {
     for (uint32_t id = 0; id < KEYS; id++)
         hits += app_has(&users, id);
     assert_int_equal(GROUP_COUNTED(curr_items), hits);
+    errors = COUNTED(decompress_errors);
     assert_intact();
     assert_true(cache_save(ctx, path));
     close_cache();
@@ -101,6 +103,7 @@ TEST(a_damaged_value_is_a_miss) {
     struct str key = app_key(&users, victim)->name;
     char *value = find(key) + key.len;
     assert_int_equal(hits_with_damage(value, 4, true), saved - 1);
+    assert_int_equal(errors, 1);
     assert_int_equal(hits_with_damage(value, 4, false), saved - 1);
 }
 
