@@ -43,6 +43,9 @@
 #define DOUBT 4.0F
 /* A drought of hits lowers a rate by this factor at most. */
 #define TREND_MIN 1e-4F
+/* Every key is credited with this rate divided by its age. It is too small to outweigh real hits,
+ * but where there are none it makes the oldest go first, and not just the largest. */
+#define RECENCY_RATE 0.004F
 #define SIZE_KNEE 1024
 /* Size classes share their evidence in pairs. */
 #define OCTAVES (POLICY_SIZES / 2)
@@ -292,7 +295,7 @@ static void rank_the_older(void) {
             float rates[POLICY_AGES];
             estimate_rates(learning.records[octave][uses], common, rates);
             for (unsigned age = 0; age < POLICY_AGES; age++) {
-                float hits = worth(rates, age);
+                float hits = worth(rates, age) + RECENCY_RATE / (float)age_starts[age + 1];
                 for (unsigned size = 2 * octave; size < 2 * octave + 2; size++)
                     publish_rank(size * POLICY_USES + uses, age, MIN(hits * per_byte[size], 1));
             }
