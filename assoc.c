@@ -110,11 +110,8 @@ bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct it
 
 struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash) {
     struct bucket *home = assoc_home(stripe, hash);
-    slot_set found = 0; /* all at once: how many ghosts there are cannot be predicted */
-#pragma GCC unroll 8
-    for (unsigned index = 0; index < BUCKET_SLOTS; index++)
-        found |= (slot_set)(home->ref_low[index] == hash_position(hash)) << index;
-    found &= bucket_match(home, TAG_GHOST);
+    slot_set found =
+        match_words(home->ref_low, hash_position(hash)) & bucket_match(home, TAG_GHOST);
     return found ? (struct slot){home, (unsigned)__builtin_ctz(found)} : (struct slot){0};
 }
 

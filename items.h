@@ -309,6 +309,7 @@ struct stripe {
     uint32_t flush_epoch;    /* the last flush that it has noticed */
     uint64_t last_serial;    /* the highest that any of its items has had */
     uint64_t flushed_serial; /* its items up to this serial are flushed */
+    uint64_t ghost_tags;     /* for engine/sizing.h, in a cache line that is at hand anyway */
 } __attribute__((aligned(CACHE_LINE / 2)));
 
 extern struct stripes {

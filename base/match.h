@@ -1,4 +1,4 @@
-/* match.h: finds a byte among sixteen with one vector compare. */
+/* match.h: finds a byte among sixteen, or a word among eight, with vector compares. */
 #pragma once
 
 #include <stdbool.h>
@@ -36,6 +36,22 @@ ALWAYS_INLINE unsigned match_bytes(const void *bytes, uint8_t wanted) {
     unsigned found = 0;
     for (unsigned i = 0; i < MATCH_BYTES; i++)
         found |= (unsigned)(((const uint8_t *)bytes)[i] == wanted) << i;
+    return found;
+#endif
+}
+
+/* The same for eight words. */
+ALWAYS_INLINE unsigned match_words(const uint32_t words[8], uint32_t wanted) {
+#if defined(__SSE2__)
+    __m128i all = _mm_set1_epi32((int)wanted);
+    __m128i low = _mm_cmpeq_epi32(_mm_loadu_si128((const __m128i *)words), all);
+    __m128i high = _mm_cmpeq_epi32(_mm_loadu_si128((const __m128i *)words + 1), all);
+    return (unsigned)_mm_movemask_epi8(
+        _mm_packs_epi16(_mm_packs_epi32(low, high), _mm_setzero_si128()));
+#else
+    unsigned found = 0;
+    for (unsigned i = 0; i < 8; i++)
+        found |= (unsigned)(words[i] == wanted) << i;
     return found;
 #endif
 }

@@ -46,7 +46,7 @@ static struct {
 
 static size_t overhead(uint32_t rows) {
     return assoc_bytes(rows) +
-           stripes.count * (sizeof(struct stripe) + sizeof *table.rows + sizeof *lasting_ghosts);
+           stripes.count * (sizeof(struct stripe) + sizeof *table.rows + SIZING_BYTES_PER_STRIPE);
 }
 
 static void set_aside(void) {

@@ -31,7 +31,7 @@ _Static_assert(SMALLER + 1 + LARGER <= CACHE_SIZING_POINTS, "a report has room f
 #define WEIGHT_MAX ((1U << 18) - 1)
 #define SIZE_MAX_NOTED ((1U << 24) - 1)
 
-struct lasting_ghost (*lasting_ghosts)[SIZING_GHOSTS_PER_STRIPE];
+static struct lasting_ghost (*lasting_ghosts)[SIZING_GHOSTS_PER_STRIPE];
 
 /* Written once for each sampled eviction or hit, and so needs no lock to be cheap. */
 static struct {
@@ -155,8 +155,28 @@ RARELY_RUN void sizing_drop_ghost(struct lasting_ghost *ghost) {
     ghost->weight = 0;
 }
 
+static struct lasting_ghost *ghosts_of(uint64_t hash) {
+    return lasting_ghosts[stripe_for(hash) - stripes.all];
+}
+
+RARELY_RUN struct lasting_ghost *sizing_search_ghosts(uint64_t hash) {
+    struct lasting_ghost *ghosts = ghosts_of(hash);
+    for (struct lasting_ghost *ghost = ghosts; ghost < ghosts + SIZING_GHOSTS_PER_STRIPE; ghost++) {
+        if (ghost->weight > 0 && ghost->position == hash_position(hash))
+            return ghost;
+    }
+    return NULL;
+}
+
+static void publish_tags(uint64_t hash) {
+    uint64_t tags = 0;
+    for (unsigned i = 0; i < SIZING_GHOSTS_PER_STRIPE; i++)
+        tags = tags << 16 | (uint16_t)ghosts_of(hash)[i].position;
+    stripe_for(hash)->ghost_tags = tags;
+}
+
 static struct lasting_ghost *place_for_ghost(const struct cache_ctx *ctx, uint64_t hash) {
-    struct lasting_ghost *ghosts = lasting_ghosts[stripe_for(hash) - stripes.all];
+    struct lasting_ghost *ghosts = ghosts_of(hash);
     struct lasting_ghost *place = NULL;
     for (struct lasting_ghost *ghost = ghosts; ghost < ghosts + SIZING_GHOSTS_PER_STRIPE; ghost++) {
         if (ghost->weight > 0 && is_obsolete(ctx, ghost))
@@ -182,6 +202,7 @@ RARELY_RUN void sizing_sample_eviction(struct cache_ctx *ctx, uint64_t hash,
         *ghost =
             (struct lasting_ghost){hash_position(hash), MIN(item_expires(item), UINT32_MAX), weight,
                                    larger.period & PERIOD_MASK, MIN(size, SIZE_MAX_NOTED)};
+    publish_tags(hash);
     *unsampled = (struct unsampled){
         .gap = (uint32_t)(context_random(ctx) % (2UL * assoc_rows() * BUCKET_SLOTS)),
         .weight = ghost ? 0 : weight,
@@ -255,12 +276,9 @@ void sizing_reset(void) {
 }
 
 bool sizing_init(void) {
-    size_t bytes = stripes.count * sizeof *lasting_ghosts;
     memset(&smaller, 0, sizeof smaller);
     memset(&larger, 0, sizeof larger);
-    lasting_ghosts = aligned_alloc(CACHE_LINE, bytes);
-    if (lasting_ghosts)
-        memset(lasting_ghosts, 0, bytes);
+    lasting_ghosts = calloc(stripes.count, sizeof *lasting_ghosts);
     return lasting_ghosts != NULL;
 }
 

@@ -24,8 +24,7 @@ struct lasting_ghost {
     uint64_t size : 24;
 };
 
-/* One cache line for each stripe. */
-extern struct lasting_ghost (*lasting_ghosts)[SIZING_GHOSTS_PER_STRIPE];
+#define SIZING_BYTES_PER_STRIPE (SIZING_GHOSTS_PER_STRIPE * sizeof(struct lasting_ghost))
 
 bool sizing_init(void);
 void sizing_destroy(void);
@@ -49,15 +48,18 @@ ALWAYS_INLINE void sizing_note_eviction(struct cache_ctx *ctx, uint64_t hash,
         sizing_sample_eviction(ctx, hash, item);
 }
 
+/* A stripe has 16 bits of each of its lasting ghosts' positions, so that nearly every search ends
+ * without a cache miss. */
+#define GHOST_TAG_LOW_BITS 0x0001000100010001U
+
+struct lasting_ghost *sizing_search_ghosts(uint64_t hash);
+
 /* The key's lasting ghost, or NULL. */
 ALWAYS_INLINE struct lasting_ghost *sizing_find_ghost(uint64_t hash) {
-    struct lasting_ghost *ghosts = lasting_ghosts[stripe_for(hash) - stripes.all];
-#pragma GCC unroll 4
-    for (unsigned i = 0; i < SIZING_GHOSTS_PER_STRIPE; i++) {
-        if (unlikely(ghosts[i].position == hash_position(hash)) && ghosts[i].weight > 0)
-            return &ghosts[i];
-    }
-    return NULL;
+    uint64_t differences =
+        stripe_for(hash)->ghost_tags ^ (uint16_t)hash_position(hash) * GHOST_TAG_LOW_BITS;
+    bool any_zero = (differences - GHOST_TAG_LOW_BITS) & ~differences & GHOST_TAG_LOW_BITS << 15;
+    return unlikely(any_zero) ? sizing_search_ghosts(hash) : NULL;
 }
 
 /* A get has missed the ghost's key. */
