@@ -16,7 +16,7 @@ bench_load_SOURCES = $(bench_client_sources) bench/drive.c bench/drive.h bench/l
 bench_load_CFLAGS = $(AM_CFLAGS) $(OPENSSL_CFLAGS)
 bench_load_LDADD = libbase.a $(OPENSSL_LIBS)
 
-bench_replay_SOURCES = $(bench_client_sources) bench/replay.c
+bench_replay_SOURCES = $(bench_client_sources) bench/replay.c bench/lru.c bench/lru.h
 bench_replay_CFLAGS = $(bench_load_CFLAGS)
 bench_replay_LDADD = $(bench_load_LDADD)
 

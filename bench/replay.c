@@ -6,6 +6,7 @@
 
 #include "bench/data.h"
 #include "bench/link.h"
+#include "bench/lru.h"
 #include "bench/options.h"
 #include "bench/records.h"
 
@@ -35,6 +36,10 @@ struct player {
     struct request window[WINDOW];
     size_t waiting;
     uint64_t requests, misses, bytes, missed_bytes, failed_stores;
+    struct lru lru; /* unused if its limit is 0 */
+    struct band {
+        uint64_t requests, misses, lru_misses;
+    } bands[SIZE_BANDS];
 };
 
 static const char *values_path;
@@ -117,6 +122,7 @@ static void play_window(struct player *player) {
             continue;
         if (request->action != SET) {
             player->misses++;
+            player->bands[size_band(request->value_size)].misses++;
             player->missed_bytes += request->value_size;
         }
         if (request->action != GET && request->value_size <= LARGEST_STORED)
@@ -125,12 +131,22 @@ static void play_window(struct player *player) {
     player->waiting = 0;
 }
 
+/* The LRU takes every action for a fetch, and knows no TTL. */
+static void play_on_lru(struct player *player, const struct request *request) {
+    size_t bytes = MAX(request->key_size, KEY_DIGITS) + request->value_size;
+    bool hit = request->value_size <= LARGEST_STORED && lru_fetch(&player->lru, request->id, bytes);
+    player->bands[size_band(request->value_size)].lru_misses += !hit && request->action != SET;
+}
+
 static void submit(struct player *player, struct request request) {
     if (values_path)
         request.value_size = record_of(request.id).len;
+    if (player->lru.limit > 0)
+        play_on_lru(player, &request);
     if (request.action != SET) {
         player->requests++;
         player->bytes += request.value_size;
+        player->bands[size_band(request.value_size)].requests++;
         /* One at a time, a key that an earlier request of the window stores would be a hit. */
         for (size_t i = 0; i < player->waiting && request.value_size <= LARGEST_STORED; i++)
             if (player->window[i].id == request.id && player->window[i].action != GET)
@@ -183,14 +199,23 @@ static void sleep_until(double due) {
         usleep((useconds_t)(MIN(early, 0.999) * 1e6));
 }
 
+static void print_bands(const struct player *player) {
+    for (unsigned i = 0; i < SIZE_BANDS; i++) {
+        const struct band *band = &player->bands[i];
+        printf("\"requests_%u\": %zu, \"misses_%u\": %zu, \"lru_misses_%u\": %zu, ", i,
+               (size_t)band->requests, i, (size_t)band->misses, i, (size_t)band->lru_misses);
+    }
+}
+
 int main(int argc, char **argv) {
     struct endpoint server = {.port = 11211};
-    size_t copies = 1, rate = 0;
+    size_t copies = 1, rate = 0, lru_mb = 0;
     const struct bench_option options[] = {
         {"port", "the server's port", .count = &server.port},
         {"copies", "interleaved copies of the trace, each with its own keys", .count = &copies},
         {"rate", "most lines a second, for a trace with TTLs", .count = &rate},
         {"values", "a file of values to use, whatever sizes the trace gives", .text = &values_path},
+        {"lru", "megabytes of a plain LRU to compare with, by size of value", .count = &lru_mb},
         {0},
     };
     options_parse(argc, argv, summary, options);
@@ -201,6 +226,7 @@ int main(int argc, char **argv) {
         records_load(values_path);
 
     static struct player player;
+    player.lru.limit = (double)(lru_mb * MB);
     player.link = link_open(&server);
     double start = seconds_on(CLOCK_MONOTONIC);
     struct request request;
@@ -216,7 +242,10 @@ int main(int argc, char **argv) {
     play_window(&player);
     get_window(&player); /* sends the last sets and waits for their replies */
 
-    printf("{\"requests\": %zu, \"miss_ratio\": %.5f, \"byte_miss_ratio\": %.5f, "
+    printf("{");
+    if (lru_mb > 0)
+        print_bands(&player);
+    printf("\"requests\": %zu, \"miss_ratio\": %.5f, \"byte_miss_ratio\": %.5f, "
            "\"failed_stores\": %zu, \"seconds\": %.3f}\n",
            (size_t)player.requests, (double)player.misses / (double)MAX(player.requests, 1),
            (double)player.missed_bytes / (double)MAX(player.bytes, 1), (size_t)player.failed_stores,

@@ -38,7 +38,7 @@ t_unit_test_memory_SOURCES = t/unit/test_memory.c $(fixture_sources)
 t_unit_test_memory_LDADD = $(fixture_libs)
 
 unit_tests += t/unit/test_eviction
-t_unit_test_eviction_SOURCES = t/unit/test_eviction.c t/unit/traffic.h $(fixture_sources)
+t_unit_test_eviction_SOURCES = t/unit/test_eviction.c t/unit/traffic.h bench/lru.c $(fixture_sources)
 t_unit_test_eviction_LDADD = $(fixture_libs)
 
 unit_tests += t/unit/test_capacity

@@ -1,5 +1,6 @@
 /* What eviction promises: recent items stay, no size pays for the others, and the index gives
  * memory back. */
+#include "bench/lru.h"
 #include "engine/context.h"
 #include "t/unit/traffic.h"
 
@@ -157,65 +158,38 @@ TEST(hits_on_a_hot_key_leave_its_history_alone) {
 
 #define ZIPF_KEYS 60000
 #define ZIPF_REQUESTS 400000
-#define BANDS 4
-
-/* A plain LRU cache whose items cost what stock's do. Node 0 is the list's head. */
-static struct lru_node {
-    uint32_t newer, older;
-    double cost;
-} lru[ZIPF_KEYS + 1];
-
-static void lru_unlink(uint32_t node) {
-    lru[lru[node].newer].older = lru[node].older;
-    lru[lru[node].older].newer = lru[node].newer;
-    lru[0].cost -= lru[node].cost;
-    lru[node].cost = 0;
-}
-
-static bool lru_fetch(uint32_t id, size_t size) {
-    uint32_t node = id + 1;
-    bool hit = lru[node].cost > 0;
-    if (hit)
-        lru_unlink(node);
-    lru[node] = (struct lru_node){0, lru[0].older, (double)(4 + size + 59) * 1.12 + 8};
-    lru[0].older = lru[lru[0].older].newer = node;
-    lru[0].cost += lru[node].cost;
-    while (lru[0].cost > (double)settings.maxbytes)
-        lru_unlink(lru[0].newer);
-    return hit;
-}
 
 struct band {
     int requests, misses, lru_misses;
 };
 
-/* Band 0 has values under 256 bytes, and each further band goes up to four times as far. */
-static void replay_mixed_sizes(struct band bands[BANDS]) {
+static void replay_mixed_sizes(struct band bands[SIZE_BANDS]) {
     uint64_t random = 1;
-    memset(lru, 0, sizeof lru);
+    struct lru lru = {.limit = 8 * MB};
     close_cache();
     open_cache(8 * MB);
     for (int i = 0; i < ZIPF_REQUESTS; i++) {
         uint32_t id = (uint32_t)(ZIPF_KEYS * pow(random_fraction(&random), 5));
         size_t size = random_size(&(uint64_t){id}, 10, id % 4 ? 500 : 16 * KB);
-        struct band *band = &bands[(size >= 256) + (size >= KB) + (size >= 4 * KB)];
+        struct band *band = &bands[size_band(size)];
         band->requests++;
         band->misses += !fetch(id, size);
-        band->lru_misses += !lru_fetch(id, size);
+        band->lru_misses += !lru_fetch(&lru, id, key_of(id)->name.len + size);
     }
+    lru_free(&lru);
 }
 
 TEST(no_band_of_sizes_misses_more_than_in_an_lru_unless_size_weight_says_so) {
-    struct band fair[BANDS] = {0}, weighted[BANDS] = {0};
+    struct band fair[SIZE_BANDS] = {0}, weighted[SIZE_BANDS] = {0};
     replay_mixed_sizes(fair);
-    for (struct band *band = fair; band < fair + BANDS; band++)
+    for (struct band *band = fair; band < fair + SIZE_BANDS; band++)
         assert_in_range(band->misses, 0, band->lru_misses + band->requests / 50);
     assert_in_range(fair[0].misses, 0, fair[0].lru_misses * 0.8);
 
     settings.size_weight = 100;
     replay_mixed_sizes(weighted);
     assert_in_range(weighted[0].misses, 0, fair[0].misses * 0.9);
-    assert_true(weighted[BANDS - 1].misses > fair[BANDS - 1].misses);
+    assert_true(weighted[size_band(4 * KB)].misses > fair[size_band(4 * KB)].misses);
 }
 
 /* The index */
