@@ -13,6 +13,8 @@
 #include "items.h"
 
 #define BUCKET_SLOTS 8
+/* What an item takes of a well-filled table: its slot, and its share of the free ones. */
+#define INDEX_BYTES_PER_ITEM 10
 
 enum { TAG_EMPTY, TAG_GHOST, TAG_FIRST_ITEM };
 

@@ -91,6 +91,7 @@ void entry_evict(struct entry *entry) {
         events_note(entry->ctx, entry->item, (struct cache_event){.kind = EVENT_EVICT});
     if (unlikely(reserve_count > 0))
         reserve_count_eviction(entry->ctx, entry->item);
+    policy_count(&entry->ctx->tally, TALLY_EVICTIONS, *slot_history(entry->slot));
     sizing_note_eviction(entry->ctx, entry->key.hash, entry->item);
     unlink_item(entry, GHOST_EVICTED);
 }

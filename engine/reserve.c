@@ -6,8 +6,6 @@
 
 /* The reserves together may take this much of the limit. */
 #define RESERVED_PERCENT_MAX 90
-/* What an item takes of the index when that is at its fullest. */
-#define INDEX_BYTES_PER_ITEM 10
 /* A thread that has found a reserve within its size spares this many victims before it adds up all
  * threads' counts again. */
 #define SPARED_PER_LOOK 16

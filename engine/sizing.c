@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/settings.h"
+#include "engine/ranking.h"
 
 /* The sizes that are estimated, in quarters of the limit. */
 static const unsigned smaller_quarters[] = {1, 2, 3};
@@ -17,8 +18,6 @@ _Static_assert(SMALLER + 1 + LARGER <= CACHE_SIZING_POINTS, "a report has room f
 #define USABLE_SHARE 0.95
 /* Of that, this share holds the best keys. The rest is waiting for the sweep to come round. */
 #define WANTED_SHARE 0.9
-/* What an item takes of the index, as a rule. */
-#define INDEX_BYTES_PER_ITEM 12
 
 /* Ranks are sorted into bins, a quarter of an octave wide, from the highest learned rank down. */
 #define RANK_BINS 256
@@ -196,7 +195,7 @@ RARELY_RUN void sizing_sample_eviction(struct cache_ctx *ctx, uint64_t hash,
     add_absent(unsampled->bytes + (uint64_t)unsampled->evictions * INDEX_BYTES_PER_ITEM);
     size_t size = item_size(item);
     larger.sizes += 256 * size;
-    larger.sizes_per_cost += (uint64_t)(256 * (float)size / policy_cost_of(size));
+    larger.sizes_per_cost += (uint64_t)(256 * (float)size / ranking_cost_of(size));
     uint32_t weight = MIN(unsampled->weight + unsampled->evictions, WEIGHT_MAX);
     if (ghost)
         *ghost =
@@ -217,7 +216,7 @@ RARELY_RUN void sizing_hit_ghost(const struct cache_ctx *ctx, struct lasting_gho
     for (uint32_t i = periods_since(ghost); i > 0; i--)
         after += larger.absent[(ghost->period + i) % PERIODS_KEPT];
     /* The policy keeps an item longer if its size costs less than that of the average byte. */
-    double needed = (double)after * policy_cost_of(ghost->size) * (double)larger.sizes_per_cost /
+    double needed = (double)after * ranking_cost_of(ghost->size) * (double)larger.sizes_per_cost /
                     (double)larger.sizes;
     for (size_t i = 0; i < LARGER; i++) {
         int64_t more = (int64_t)(megabytes_of(larger_quarters[i]) * MB) - settings.maxbytes;

@@ -163,6 +163,18 @@ struct band {
     int requests, misses, lru_misses;
 };
 
+static void play(struct band bands[SIZE_BANDS], struct lru *lru, uint32_t id, size_t size) {
+    struct band *band = &bands[size_band(size)];
+    band->requests++;
+    band->misses += !fetch(id, size);
+    band->lru_misses += !lru_fetch(lru, id, key_of(id)->name.len + size);
+}
+
+static void assert_fair(const struct band bands[SIZE_BANDS]) {
+    for (const struct band *band = bands; band < bands + SIZE_BANDS; band++)
+        assert_in_range(band->misses, 0, band->lru_misses + band->requests / 50);
+}
+
 static void replay_mixed_sizes(struct band bands[SIZE_BANDS]) {
     uint64_t random = 1;
     struct lru lru = {.limit = 8 * MB};
@@ -170,11 +182,7 @@ static void replay_mixed_sizes(struct band bands[SIZE_BANDS]) {
     open_cache(8 * MB);
     for (int i = 0; i < ZIPF_REQUESTS; i++) {
         uint32_t id = (uint32_t)(ZIPF_KEYS * pow(random_fraction(&random), 5));
-        size_t size = random_size(&(uint64_t){id}, 10, id % 4 ? 500 : 16 * KB);
-        struct band *band = &bands[size_band(size)];
-        band->requests++;
-        band->misses += !fetch(id, size);
-        band->lru_misses += !lru_fetch(&lru, id, key_of(id)->name.len + size);
+        play(bands, &lru, id, random_size(&(uint64_t){id}, 10, id % 4 ? 500 : 16 * KB));
     }
     lru_free(&lru);
 }
@@ -182,14 +190,31 @@ static void replay_mixed_sizes(struct band bands[SIZE_BANDS]) {
 TEST(no_band_of_sizes_misses_more_than_in_an_lru_unless_size_weight_says_so) {
     struct band fair[SIZE_BANDS] = {0}, weighted[SIZE_BANDS] = {0};
     replay_mixed_sizes(fair);
-    for (struct band *band = fair; band < fair + SIZE_BANDS; band++)
-        assert_in_range(band->misses, 0, band->lru_misses + band->requests / 50);
+    assert_fair(fair);
     assert_in_range(fair[0].misses, 0, fair[0].lru_misses * 0.8);
 
     settings.size_weight = 100;
     replay_mixed_sizes(weighted);
     assert_in_range(weighted[0].misses, 0, fair[0].misses * 0.9);
     assert_true(weighted[size_band(4 * KB)].misses > fair[size_band(4 * KB)].misses);
+}
+
+/* By hits alone the large values would go as soon as they may, for the rows bring far more. */
+TEST(large_values_that_seldom_return_do_not_pay_for_popular_rows) {
+    enum { ROWS = 75000, ROWS_PER_VALUE = 100, LATEST_RETURN = 350 };
+    struct band bands[SIZE_BANDS] = {0};
+    struct lru lru = {.limit = 8 * MB};
+    uint64_t random = 1;
+    open_cache(8 * MB);
+    for (uint32_t value = ROWS; value < ROWS + 6000; value++) {
+        for (int i = 0; i < ROWS_PER_VALUE; i++)
+            play(bands, &lru, (uint32_t)(ROWS * pow(random_fraction(&random), 2.5)), 100);
+        play(bands, &lru, value, 8 * KB);
+        if (random_fraction(&random) < 0.4 && value > ROWS + LATEST_RETURN)
+            play(bands, &lru, value - random_below(&random, LATEST_RETURN), 8 * KB);
+    }
+    lru_free(&lru);
+    assert_fair(bands);
 }
 
 /* The index */
@@ -235,6 +260,7 @@ int main(void) {
         CACHE_TEST(a_store_that_needs_protected_memory_takes_the_oldest),
         CACHE_TEST(hits_on_a_hot_key_leave_its_history_alone),
         CACHE_TEST(no_band_of_sizes_misses_more_than_in_an_lru_unless_size_weight_says_so),
+        CACHE_TEST(large_values_that_seldom_return_do_not_pay_for_popular_rows),
         CACHE_TEST(the_index_shrinks_after_tiny_items_have_gone),
         CACHE_TEST(a_limit_below_the_size_of_the_index_leaves_the_cache_full),
     };
