@@ -5,7 +5,8 @@
 #include "base/check.h"
 #include "base/region.h"
 
-/* An overflow count that reaches this stays there until its stripe is rebuilt. */
+/* An overflow count has four bits. Once it has reached this it is no longer exact, and so stays
+ * until its stripe is rebuilt. */
 #define OVERFLOW_STUCK 15
 #define PREFETCH_AHEAD 16
 #define WARM_BYTES_PER_STEP (16 * KB)
@@ -115,7 +116,8 @@ struct slot assoc_find_ghost(const struct stripe *stripe, uint64_t hash) {
     return found ? (struct slot){home, (unsigned)__builtin_ctz(found)} : (struct slot){0};
 }
 
-/* An empty slot, or else a ghost's. The hash picks the ghost, so that a few of them live long. */
+/* An empty slot, or else a ghost's. The ghost is picked at random, by the hash. If the oldest went
+ * first, none would live long enough to show the policy a late hit. */
 static struct slot room_in(struct bucket *bucket, uint64_t hash) {
     slot_set empty = bucket_match(bucket, TAG_EMPTY);
     slot_set free = empty | (bucket_match(bucket, TAG_GHOST) & -(slot_set)(empty == 0));
@@ -170,7 +172,8 @@ static void make_ghost(struct slot slot, uint64_t hash, uint16_t history, enum g
     set_ref(slot, (uint64_t)ghost << 32 | hash_position(hash));
 }
 
-/* A ghost lives in its home bucket or nowhere. */
+/* Ghosts never overflow, so the search for one reads a single bucket. If that is full, there is
+ * none. */
 static void add_ghost(struct stripe *stripe, uint64_t hash, uint16_t history, enum ghost ghost) {
     struct slot room = room_in(assoc_home(stripe, hash), hash);
     if (room.bucket)
@@ -232,9 +235,8 @@ bool assoc_warm_step(void) {
 struct occupant {
     struct item *item; /* NULL for a ghost */
     uint16_t history;
-    /* A ghost's. */
-    uint8_t ghost;
-    uint32_t position;
+    uint8_t ghost;     /* only for a ghost: its enum ghost */
+    uint32_t position; /* and its part of the hash */
 };
 
 /* Lists the items from the start of `occupants`, and the ghosts from its end. */

@@ -1,11 +1,18 @@
-/* assoc.h: the hash table.
+/* assoc.h: the hash table, which leads from a key to its item.
  *
- * Buckets form a grid with a column for each stripe. A key's hash picks its column and its home
- * row; if that bucket is full, the key overflows to the next row with room. So a stripe's lock
- * covers everything that a lookup reads, a column can be rebuilt with more rows or fewer by itself,
- * and the table stays one dense array that grows and shrinks at its end.
+ * A bucket is one cache line with eight slots. A slot has a tag, which is one byte of the key's
+ * hash; a reference to the item; and the key's history, for eviction. A lookup compares all eight
+ * tags at once, and reads only the items whose tag matches.
  *
- * A slot that holds no item may hold a ghost: the fingerprint and history of an evicted key.
+ * The buckets form a grid with a column for each stripe. A key's hash picks its column, and its
+ * home row in that. If the home bucket is full, the key overflows to the next row down that has
+ * room. A key never leaves its column, which has three benefits:
+ *  - One stripe's lock covers all that a lookup reads.
+ *  - The table is resized one column at a time, by any factor, while the others are in use.
+ *  - It stays one dense array, which grows and shrinks at its end.
+ *
+ * A slot without an item may hold a ghost: 32 bits of the hash of a key that was evicted or has
+ * expired, and its history. Ghosts cost no memory, for any new key may take their place.
  *
  * Locks: the caller holds the stripe, unless a function says otherwise. */
 #pragma once
@@ -26,15 +33,15 @@ enum ghost { GHOST_EVICTED, GHOST_EXPIRED, NO_GHOST };
  */
 struct overflow {
     uint8_t count : 4;
-    uint8_t reach : 4; /* for overflow_reach(); it falls only when the last of them has gone */
+    uint8_t reach : 4; /* how far down they lie, on the scale of overflow_reach() */
 };
 
 struct bucket {
     uint8_t tags[BUCKET_SLOTS];
     struct overflow overflows[HASH_OVERFLOWS];
-    uint32_t ref_high;              /* four bits for each slot */
-    uint16_t history[BUCKET_SLOTS]; /* the eviction policy's; see engine/policy.h */
-    uint32_t ref_low[BUCKET_SLOTS]; /* a ghost's fingerprint, for a ghost */
+    uint32_t ref_high;              /* the top four bits of each slot's reference */
+    uint16_t history[BUCKET_SLOTS]; /* the eviction policy's; see engine/history.h */
+    uint32_t ref_low[BUCKET_SLOTS]; /* the rest of it, or a ghost's part of the hash */
 };
 
 _Static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup should cost one cache miss");
@@ -72,7 +79,7 @@ ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned ind
     return slabs_chunk(high << 32 | bucket->ref_low[index]);
 }
 
-/* None of them lies more than this many rows from home. */
+/* No key that this count stands for lies more than this many rows below its home. */
 ALWAYS_INLINE uint32_t overflow_reach(struct overflow overflow) {
     static const uint32_t rows[] = {0,  1,  2,  3,  4,  5,   6,    8,
                                     11, 16, 24, 40, 80, 256, 2048, UINT32_MAX};
@@ -83,13 +90,13 @@ ALWAYS_INLINE uint16_t *slot_history(struct slot slot) {
     return &slot.bucket->history[slot.index];
 }
 
-/* Rows are one bucket longer than the stripes need, or all of a column would
- * fall into one set of the processor's cache. */
 extern struct table {
     struct bucket *buckets;
+    /* The buckets in a row: one more than there are stripes. With a power of two, all of a column
+     * would fall into one set of the processor's cache. */
     size_t pitch;
-    /* How many each stripe has. Kept apart from the locks, so that prefetching reads only lines
-     * which stay in every core's cache. */
+    /* How many rows each stripe has. This is kept apart from the locks, so that prefetching reads
+     * only lines which stay in every core's cache. */
     uint32_t *rows;
 } table;
 
@@ -104,7 +111,8 @@ ALWAYS_INLINE uint32_t assoc_rows_of(const struct stripe *stripe) {
     return table.rows[stripe - stripes.all];
 }
 
-/* Rises with the position, whatever the number of rows. */
+/* The home row for a hash's position. Keys stay in the same order whatever the number of rows,
+ * which lets a walk go on after a resize. */
 ALWAYS_INLINE uint32_t assoc_row(const struct stripe *stripe, uint32_t position) {
     return (uint32_t)((uint64_t)position * assoc_rows_of(stripe) >> 32);
 }
@@ -136,7 +144,7 @@ struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str k
 struct slot assoc_find_unlocked(const struct stripe *stripe, uint32_t version, uint64_t hash,
                                 struct str key, struct item **found);
 
-/* Whether `item`, which is not read, is in the table under `hash`. */
+/* Whether the table refers to `item` under `hash`. The item may be stale, and is not read. */
 bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,
                      struct slot *slot);
 
@@ -151,7 +159,7 @@ void assoc_replace(struct slot slot, struct item *item);
 void assoc_remove(struct stripe *stripe, uint64_t hash, struct slot slot, enum ghost ghost);
 void assoc_remove_ghost(struct slot slot);
 
-/* Sizing. One thread at a time changes the number of rows, and needs no stripe for that. */
+/* Resizing. One thread at a time changes the number of rows, and needs no stripe for that. */
 
 /* The rows that have memory. Any thread may read their buckets, unlocked, for hints. */
 uint32_t assoc_rows(void);
@@ -161,8 +169,9 @@ size_t assoc_bytes(uint32_t rows);
 /* Rows may be taken away only when no stripe has them. */
 bool assoc_set_rows(uint32_t rows);
 
-/* Has the system provide a little of the new rows' memory; false once it all has. A column touches
- * every row, so the first rebuild would otherwise wait for all of it at once. */
+/* Faults in a little of the new rows' memory, and returns false once all of it is there. A column
+ * touches every row, so the first rebuild would otherwise wait for all those page faults at once.
+ */
 bool assoc_warm_step(void);
 
 /* Spreads the stripe over `rows` rows. Changes nothing and returns false if they would not hold it

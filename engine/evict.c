@@ -67,7 +67,7 @@ ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
     }
     const struct item *item = bucket_item(slot.bucket, slot.index);
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
-    prefetch_bytes(item, history_size_bound(history), TO_WRITE); /* the next store will fill it */
+    prefetch_at_most((const char *)item, history_size_bound(history), CACHE_LINE, TO_WRITE);
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
     if (slot.bucket >= table.buckets + table.pitch) /* its likeliest home, if it has overflowed */

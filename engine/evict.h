@@ -1,5 +1,6 @@
 /* evict.h: making room. Memory is one pool: whatever ranks lowest goes, of any size, and pages
- * follow the free chunks to the class that needs them.
+ * follow the free chunks to the class that needs them. Two kinds of item are passed over: those
+ * that the policy protects (engine/policy.h), and those within a reserve (engine/reserve.h).
  *
  * Locks: call with none held. */
 #pragma once

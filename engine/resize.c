@@ -9,15 +9,16 @@
 #include "engine/reserve.h"
 #include "engine/sizing.h"
 
-/* Items fill from LOAD_MIN to LOAD_MAX of the slots. Between those, the spare slots take
- * GHOST_SHARE of the memory, to hold ghosts and to keep keys at home. */
+/* Beyond a slot for each item, the table gets GHOST_SHARE of the memory for spare slots. These hold
+ * ghosts, and keep keys from overflowing. But items always fill between LOAD_MIN and LOAD_MAX of
+ * the slots. */
 #define LOAD_MIN 0.4
 #define LOAD_MAX 0.85
 #define GHOST_SHARE 0.0125
 /* The table is left alone while it is within this factor of the size that it should have. */
 #define TOLERANCE 1.04
 #define GROWTH_MIN 1.125
-/* A full cache trims its table once that has not grown for this long. */
+/* A table that is only a little too large shrinks once it has not grown for this long. */
 #define SETTLE_TICKS (2 * TICKS_PER_SECOND)
 #define SHRINK_RETRY_TICKS (60 * TICKS_PER_SECOND)
 
@@ -41,9 +42,10 @@ static struct {
     double shrink_again_below; /* items */
     size_t grace;              /* bytes beyond the limit, for loans that began under a higher one */
     _Atomic bool busy;
-    _Atomic uint32_t keys_per_plan;
+    _Atomic uint32_t keys_per_plan; /* new keys after which a thread checks the table's size */
 } resize;
 
+/* The memory that a table of so many rows takes, with all that there is for each stripe. */
 static size_t overhead(uint32_t rows) {
     return assoc_bytes(rows) +
            stripes.count * (sizeof(struct stripe) + sizeof *table.rows + SIZING_BYTES_PER_STRIPE);
@@ -88,6 +90,8 @@ bool resize_in_progress(void) {
 
 /* Planning */
 
+/* Keys spread unevenly, so the fullest stripe must fit too: four standard deviations over the mean.
+ */
 static double slots_for(double items) {
     double ghosts = GHOST_SHARE * (double)memory_for_items() * BUCKET_SLOTS / sizeof(struct bucket);
     double per_stripe = items / stripes.count;
@@ -100,7 +104,8 @@ static uint32_t rows_for(double items) {
     return (uint32_t)MAX(ceil(slots_for(items) / stripes.count / BUCKET_SLOTS), 1);
 }
 
-/* How many items like the present ones the limit has room for. */
+/* How many items like the present ones the limit has room for. That depends on the table's size,
+ * and the size on it, so it is found by iteration. */
 static double capacity_in_items(double items) {
     size_t used = slabs_resident_bytes() -
                   MIN(slabs_resident_bytes(), slabs_pooled_pages() * slabs.page_size);
@@ -226,7 +231,7 @@ static bool give_back_pages(struct cache_ctx *ctx) {
         if (slabs_release_page()) {
             given++;
         } else if (!evict_step(ctx)) {
-            /* The pages cannot give way, so the table does without. */
+            /* Nothing more can be evicted, so the table gives up its plans. */
             pthread_mutex_lock(&lock);
             resize.awaited_rows = resize.promised_rows = 0;
             set_aside();

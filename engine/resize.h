@@ -1,6 +1,9 @@
 /* resize.h: divides the memory limit between the table and the pages, and keeps to it.
  *
- * The table grows only into memory that the pages have given up, and is rebuilt a stripe at a time.
+ * The right size of the table follows from the number of items, so it changes with their size. To
+ * grow, the table first takes memory from the pages' budget and waits until eviction has freed it.
+ * To shrink, it is rebuilt first and gives the memory to the pages afterwards. Either way it is
+ * rebuilt one stripe at a time, in short steps, so no request waits for the whole.
  *
  * Locks: call with none held. */
 #pragma once
