@@ -415,9 +415,14 @@ bool cache_flash_page(uint32_t number, struct cache_flash_page *page);
 /* Whether the --reserve options of `next` are well formed and fit its limit. Needs no open cache.
  */
 bool cache_check_reserves(const struct settings *next, struct buf *why);
+/* Puts into force what settings.reserves now says, if it passes that check. */
+void cache_apply_reserves(void);
+/* The lowest limit that has room for the reserves in force. */
+size_t cache_limit_for_reserves(void);
 
 struct cache_reserve {
-    struct str prefix;
+    char prefix[CACHE_KEY_MAX];
+    size_t prefix_length;
     uint64_t size;
     uint64_t bytes, items, evictions;
 };

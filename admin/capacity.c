@@ -43,13 +43,13 @@ bool capacity_list_reserves(const struct rights *rights, report_sink *sink, void
     struct buf prefix = {0};
     char name[NAME_MAX_LENGTH];
     for (unsigned number = 0; cache_reserve(number, &reserve); number++) {
-        if (!rights_can_read(rights, reserve.prefix))
+        if (!rights_can_read(rights, (struct str){reserve.prefix, reserve.prefix_length}))
             continue;
         prefix.len = 0;
-        percent_escape(&prefix, reserve.prefix);
+        percent_escape(&prefix, (struct str){reserve.prefix, reserve.prefix_length});
         snprintf(name, sizeof name, "%u:prefix", number + 1);
         sink(context, str_of(name), buf_str(&prefix));
-        FOR_EACH_FIELD(field) {
+        FOR_EACH_FIELD (field) {
             snprintf(name, sizeof name, "%u:%s", number + 1, field->name);
             send_number(sink, context, name, value_in(&reserve, field));
         }
@@ -90,12 +90,12 @@ static void put_label(struct buf *out, struct str text) {
 
 static void render_reserves(struct buf *out) {
     struct cache_reserve reserve;
-    FOR_EACH_FIELD(field) {
+    FOR_EACH_FIELD (field) {
         for (unsigned number = 0; cache_reserve(number, &reserve); number++) {
             if (number == 0)
                 begin_metric(out, field->metric, field->type, field->help);
             buf_printf(out, METRIC_PREFIX "%s{prefix=\"", field->metric);
-            put_label(out, reserve.prefix);
+            put_label(out, (struct str){reserve.prefix, reserve.prefix_length});
             buf_printf(out, "\"} %" PRIu64 "\n", value_in(&reserve, field));
         }
     }

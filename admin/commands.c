@@ -181,7 +181,8 @@ static bool is_forbidden_as_a_flush(uint64_t limit) {
 }
 
 static void admin_memlimit(struct session *session, struct request *request) {
-    uint64_t least = MAX(MEMLIMIT_MIN_MB, howmany(cache_limit_min(), MB));
+    uint64_t least =
+        MAX(MEMLIMIT_MIN_MB, howmany(MAX(cache_limit_min(), cache_limit_for_reserves()), MB));
     uint64_t most = cache_limit_max() / MB;
     uint64_t megabytes;
     char line[128];

@@ -4,10 +4,12 @@
 #include <string.h>
 
 /* A band may miss this share of its requests more than the LRU without running into debt. */
-#define ALLOWANCE 0.005F
+#define ALLOWANCE 0.002F
+/* Lost hits are only estimated, so they are charged with a margin. */
+#define MARGIN 1.25F
 /* Its ranks double for each 1/URGENCY of a generation's requests that it owes. */
 #define URGENCY 8.0F
-#define DOUBLINGS_MAX 8.0F
+#define DOUBLINGS_MAX 12.0F
 /* A band with few requests is taken to have this many more, so that one eviction is no debt. */
 #define REQUESTS_ASSUMED 4.0F
 /* The share that the latest generation has in each running mean. */
@@ -75,7 +77,8 @@ static void settle(unsigned band, const struct cohort cohorts[POLICY_AGES], floa
     float owed = 0;
     float requests = evictions; /* in a steady state, a key is stored for each one that goes */
     for (unsigned age = 0; age < POLICY_AGES; age++) {
-        owed += kept_by_lru(age) * cohorts[age].lost - (1 - kept_by_lru(age)) * cohorts[age].hits;
+        owed += MARGIN * kept_by_lru(age) * cohorts[age].lost -
+                (1 - kept_by_lru(age)) * cohorts[age].hits;
         requests += cohorts[age].hits;
     }
     accounts.requests[band] += NEWS * (requests + REQUESTS_ASSUMED - accounts.requests[band]);

@@ -10,10 +10,11 @@
 
 #include "base/util.h"
 
-#define POLICY_SIZES 16 /* size classes: half an octave wide up to 1 KB, and an octave from there  \
-                         */
-#define POLICY_USES 8   /* the count of uses stops at 7 */
-#define POLICY_AGES 16  /* age classes, which widen with age */
+#define POLICY_SIZES                                                                               \
+    16                 /* size classes: half an octave wide up to 1 KB, and an octave from there   \
+                        */
+#define POLICY_USES 8  /* the count of uses stops at 7 */
+#define POLICY_AGES 16 /* age classes, which widen with age */
 #define POLICY_STAMPS 512
 /* A kind is a size class together with a count of uses. */
 #define POLICY_KINDS (POLICY_SIZES * POLICY_USES)

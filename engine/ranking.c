@@ -19,11 +19,9 @@
  * but where there are none it makes the oldest go first, and not just the largest. */
 #define RECENCY_RATE 0.004F
 
-/* Most of the gain from counting size is made among the small items, and the large ones would pay
- * for the rest. So up to this --size-weight, size counts only as far as SIZE_KNEE, and no band of
- * sizes is let fall behind. Above it, size counts more and more up to SIZE_COUNTED_MAX. */
-#define FAIR_WEIGHT_MAX 50
-#define SIZE_KNEE KB
+/* A higher --size-weight than this lets large items pay for the hits of small ones. */
+#define FAIR_WEIGHT_MAX 85
+/* All larger items cost the same. */
 #define SIZE_COUNTED_MAX (8 * KB)
 
 /* Hits divided by waiting is a rate: hits per key and generation. */
@@ -143,11 +141,7 @@ static float worth(const float rates[POLICY_AGES], unsigned from_age) {
 }
 
 float ranking_cost_of(size_t bytes) {
-    float weight = (float)settings.size_weight / 100;
-    float beyond_knee = (float)CLAMP(bytes, SIZE_KNEE, SIZE_COUNTED_MAX) / SIZE_KNEE;
-    float upper_weight =
-        (float)MAX(settings.size_weight - FAIR_WEIGHT_MAX, 0) / (100 - FAIR_WEIGHT_MAX);
-    return powf((float)MIN(bytes, SIZE_KNEE), weight) * powf(beyond_knee, upper_weight);
+    return powf((float)MIN(bytes, SIZE_COUNTED_MAX), (float)settings.size_weight / 100);
 }
 
 /* The young rank above all that is learned, by their age alone. */

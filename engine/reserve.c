@@ -19,9 +19,32 @@ struct reserve {
     uint64_t size;
 };
 
-unsigned reserve_count;
-static struct reserve reserves[CACHE_RESERVES_MAX];
-static _Atomic uint64_t evictions_at_reset[CACHE_RESERVES_MAX];
+/* Each reserve has a place, whose number is also that of its tallies. A place's prefix is written
+ * only while it is free, and after every stripe has been locked once since it became so. */
+static struct place {
+    _Atomic bool taken;
+    char prefix[CACHE_KEY_MAX];
+    size_t prefix_length;
+    _Atomic uint64_t size;
+    /* A reload may add a reserve whose keys are stored already. Only the items of the stripes below
+     * this number are in the tallies. It passes a stripe under that stripe's lock. */
+    _Atomic uint32_t stripes_counted;
+    uint64_t evictions_at_reset;
+} places[CACHE_RESERVES_MAX];
+
+_Atomic unsigned reserve_count;
+
+/* Held to change the places, to count a stripe, and for reports. Lock order: this, then a stripe.
+ */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+#define FOR_EACH_PLACE(place)                                                                      \
+    for (struct place * (place) = places; (place) < places + reserve_count; (place)++)             \
+        if ((place)->taken)
+
+static struct str prefix_of(const struct place *place) {
+    return (struct str){place->prefix, place->prefix_length};
+}
 
 /* Reading the option */
 
@@ -44,11 +67,9 @@ static const char *parse_reserve(struct str text, struct reserve *reserve) {
     return NULL;
 }
 
-static size_t limit_for(const struct reserve *list, unsigned count, size_t other) {
-    size_t total = 0;
-    for (unsigned i = 0; i < count; i++)
-        total += list[i].size;
-    return MAX(total + other, howmany(total * 100, RESERVED_PERCENT_MAX));
+/* The lowest limit that leaves room beside the reserves, for two of the largest items at least. */
+static size_t limit_for(size_t total, const struct settings *from) {
+    return MAX(total + 2 * (size_t)from->item_size_max, howmany(total * 100, RESERVED_PERCENT_MAX));
 }
 
 static const struct reserve *overlapping(const struct reserve *list, unsigned count,
@@ -78,7 +99,10 @@ static bool add_reserve(const struct settings *from, struct str text, struct res
         percent_escape(why, other->prefix);
         return false;
     }
-    size_t needed = limit_for(list, ++*count, 2 * (size_t)from->item_size_max);
+    size_t total = list[(*count)++].size;
+    for (unsigned i = 0; i + 1 < *count; i++)
+        total += list[i].size;
+    size_t needed = limit_for(total, from);
     if (needed > (size_t)from->maxbytes) {
         buf_printf(why, "the reserves leave no room for other keys; they need -m %zu or more",
                    howmany(needed, MB));
@@ -106,25 +130,97 @@ bool cache_check_reserves(const struct settings *next, struct buf *why) {
     return read_reserves(next, list, &(unsigned){0}, why);
 }
 
-bool reserve_init(void) {
-    struct buf why = {0};
-    bool valid = read_reserves(&settings, reserves, &reserve_count, &why);
-    buf_free(&why);
-    for (unsigned i = 0; i < reserve_count; i++)
-        evictions_at_reset[i] = 0;
-    return valid;
+size_t cache_limit_for_reserves(void) {
+    size_t total = 0;
+    FOR_EACH_PLACE (place)
+        total += place->size;
+    return limit_for(total, &settings);
 }
 
-size_t reserve_limit_min(size_t other) {
-    return limit_for(reserves, reserve_count, other);
+/* Applying the option */
+
+static struct place *place_with(struct str prefix) {
+    FOR_EACH_PLACE (place) {
+        if (str_eq(prefix_of(place), prefix))
+            return place;
+    }
+    return NULL;
+}
+
+/* Frees the places of the reserves that are not in the list. */
+static void free_places(const struct reserve *list, unsigned count) {
+    bool freed = false;
+    FOR_EACH_PLACE (place) {
+        const struct reserve *related = overlapping(list, count, prefix_of(place));
+        if (!related || !str_eq(related->prefix, prefix_of(place))) {
+            place->taken = false;
+            freed = true;
+        }
+    }
+    /* A thread that saw one as taken holds a stripe. After this, none does. */
+    for (uint32_t i = 0; freed && i < stripes.count; i++) {
+        stripe_lock(&stripes.all[i]);
+        stripe_unlock(&stripes.all[i]);
+    }
+    while (reserve_count > 0 && !places[reserve_count - 1].taken)
+        reserve_count--;
+}
+
+static void take_place(const struct reserve *reserve, uint32_t stripes_counted) {
+    unsigned number = 0;
+    while (places[number].taken)
+        number++;
+    for (unsigned i = 0; i < contexts.count; i++) {
+        struct reserve_tally *tally = &contexts.all[i].reserves[number];
+        tally->bytes = tally->items = tally->evictions = 0;
+    }
+    struct place *place = &places[number];
+    memcpy(place->prefix, reserve->prefix.at, reserve->prefix.len);
+    place->prefix_length = reserve->prefix.len;
+    place->size = reserve->size;
+    place->stripes_counted = stripes_counted;
+    place->evictions_at_reset = 0;
+    place->taken = true;
+    reserve_count = MAX(reserve_count, number + 1);
+}
+
+static bool apply(const struct settings *from, uint32_t stripes_counted) {
+    struct reserve list[CACHE_RESERVES_MAX];
+    unsigned count;
+    struct buf why = {0};
+    bool valid = read_reserves(from, list, &count, &why);
+    buf_free(&why);
+    if (!valid)
+        return false;
+    pthread_mutex_lock(&lock);
+    free_places(list, count);
+    for (const struct reserve *reserve = list; reserve < list + count; reserve++) {
+        struct place *place = place_with(reserve->prefix);
+        if (place)
+            place->size = reserve->size;
+        else
+            take_place(reserve, stripes_counted);
+    }
+    pthread_mutex_unlock(&lock);
+    return true;
+}
+
+void cache_apply_reserves(void) {
+    apply(&settings, 0);
+}
+
+bool reserve_init(void) {
+    memset(places, 0, sizeof places);
+    reserve_count = 0;
+    return apply(&settings, stripes.count);
 }
 
 /* Counting */
 
 int reserve_of(struct str key) {
-    for (unsigned i = 0; i < reserve_count; i++) {
-        if (str_starts_with(key, reserves[i].prefix))
-            return (int)i;
+    FOR_EACH_PLACE (place) {
+        if (str_starts_with(key, prefix_of(place)))
+            return (int)(place - places);
     }
     return -1;
 }
@@ -135,12 +231,49 @@ static uint64_t memory_of(const struct item *item) {
            INDEX_BYTES_PER_ITEM;
 }
 
+static void tally_item(struct reserve_tally *tally, const struct item *item, bool in) {
+    add_relaxed(&tally->items, in ? 1 : -(uint64_t)1);
+    add_relaxed(&tally->bytes, in ? memory_of(item) : -memory_of(item));
+}
+
 OUT_OF_LINE void reserve_account(struct cache_ctx *ctx, const struct item *item, bool in) {
     int number = reserve_of(item_key(item));
     if (number < 0)
         return;
-    add_relaxed(&ctx->reserves[number].items, in ? 1 : -(uint64_t)1);
-    add_relaxed(&ctx->reserves[number].bytes, in ? memory_of(item) : -memory_of(item));
+    uint32_t counted = places[number].stripes_counted;
+    if (likely(counted == stripes.count) ||
+        stripe_for(hash_key(item_key(item))) < stripes.all + counted)
+        tally_item(&ctx->reserves[number], item, in);
+}
+
+static void count_stripe(struct cache_ctx *ctx, uint32_t stripe_number) {
+    struct stripe *stripe = &stripes.all[stripe_number];
+    stripe_lock(stripe);
+    for (uint32_t row = 0; row < assoc_rows_of(stripe); row++) {
+        const struct bucket *bucket = assoc_bucket(stripe, row);
+        FOR_EACH_SLOT (index, bucket_items(bucket)) {
+            const struct item *item = bucket_item(bucket, index);
+            int number = reserve_of(item_key(item));
+            if (number >= 0 && places[number].stripes_counted == stripe_number)
+                tally_item(&ctx->reserves[number], item, true);
+        }
+    }
+    FOR_EACH_PLACE (place)
+        place->stripes_counted += place->stripes_counted == stripe_number;
+    stripe_unlock(stripe);
+}
+
+bool reserve_step(struct cache_ctx *ctx) {
+    if (reserve_count == 0)
+        return false;
+    pthread_mutex_lock(&lock);
+    uint32_t next = stripes.count;
+    FOR_EACH_PLACE (place)
+        next = MIN(next, place->stripes_counted);
+    if (next < stripes.count)
+        count_stripe(ctx, next);
+    pthread_mutex_unlock(&lock);
+    return next < stripes.count;
 }
 
 OUT_OF_LINE void reserve_count_eviction(struct cache_ctx *ctx, const struct item *item) {
@@ -150,7 +283,7 @@ OUT_OF_LINE void reserve_count_eviction(struct cache_ctx *ctx, const struct item
 }
 
 static struct cache_reserve add_up(unsigned number) {
-    struct cache_reserve sum = {.prefix = reserves[number].prefix, .size = reserves[number].size};
+    struct cache_reserve sum = {.size = places[number].size};
     for (unsigned i = 0; i < contexts.count; i++) {
         const struct reserve_tally *tally = &contexts.all[i].reserves[number];
         sum.bytes += load_relaxed(&tally->bytes);
@@ -165,25 +298,34 @@ static struct cache_reserve add_up(unsigned number) {
 
 size_t reserve_held_bytes(void) {
     size_t held = 0;
-    for (unsigned number = 0; number < reserve_count; number++) {
-        struct cache_reserve sum = add_up(number);
+    FOR_EACH_PLACE (place) {
+        struct cache_reserve sum = add_up((unsigned)(place - places));
         held += MIN(sum.bytes, sum.size);
     }
     return held;
 }
 
 bool cache_reserve(unsigned number, struct cache_reserve *out) {
-    if (number >= reserve_count)
-        return false;
-    uint64_t earlier = evictions_at_reset[number];
-    *out = add_up(number);
-    out->evictions -= earlier;
-    return true;
+    bool found = false;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_PLACE (place) {
+        if (number-- == 0) {
+            *out = add_up((unsigned)(place - places));
+            out->evictions -= place->evictions_at_reset;
+            out->prefix_length = place->prefix_length;
+            memcpy(out->prefix, place->prefix, place->prefix_length);
+            found = true;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
 }
 
 void reserve_reset_stats(void) {
-    for (unsigned number = 0; number < reserve_count; number++)
-        evictions_at_reset[number] = add_up(number).evictions;
+    pthread_mutex_lock(&lock);
+    FOR_EACH_PLACE (place)
+        place->evictions_at_reset = add_up((unsigned)(place - places)).evictions;
+    pthread_mutex_unlock(&lock);
 }
 
 /* Eviction */
@@ -206,8 +348,10 @@ OUT_OF_LINE bool reserve_spares(struct cache_ctx *ctx, const struct item *item, 
     struct reserve_tally *tally = &ctx->reserves[number];
     /* Generations tell apart the items that were last used in the same second. */
     uint64_t idle = seconds_since(ctx, item_meta(item).accessed);
-    if (tally->spare_unseen > 0 && tally->spare_unseen--)
+    if (tally->spare_unseen > 0) {
+        tally->spare_unseen--;
         return true;
+    }
     struct cache_reserve sum = add_up((unsigned)number);
     bool stalest =
         is_among_stalest(tally, idle * POLICY_STAMPS + history_age(history, policy.generation));

@@ -4,19 +4,22 @@
  * passes over them while they take no more than the reserve's size. So what a reserve does not use
  * is free for all, and its keys may also grow beyond it and compete like any others.
  *
- * Threads: any. The reserves are fixed while the cache is open, and each thread counts in tallies
- *          of its own. */
+ * Threads: any. Each counts in tallies of its own. */
 #pragma once
 
 #include "engine/context.h"
 
-/* How many there are. While this is 0, nothing else here needs to be called. */
-extern unsigned reserve_count;
+/* Above the highest number of any reserve. While it is 0, nothing else here needs to be called. */
+extern _Atomic unsigned reserve_count;
 
 /* Reads settings.reserves. False if cache_check_reserves() would refuse them. */
 bool reserve_init(void);
 
-/* The number of the key's reserve, or -1. */
+/* Counts some of the items that were stored before a reload added their reserve. False if there are
+ * none left. Call it with no lock held. */
+bool reserve_step(struct cache_ctx *ctx);
+
+/* The number of the key's reserve, or -1. Call it with any stripe locked. */
 int reserve_of(struct str key);
 
 /* These take an item whose stripe is locked, and do nothing if it has no reserve. */
@@ -27,8 +30,5 @@ bool reserve_spares(struct cache_ctx *ctx, const struct item *item, uint16_t his
 
 /* The memory that eviction cannot have just now. */
 size_t reserve_held_bytes(void);
-
-/* The lowest memory limit that has room for all reserves, when `other` bytes must remain. */
-size_t reserve_limit_min(size_t other);
 
 void reserve_reset_stats(void);

@@ -210,8 +210,7 @@ static void rebuild_some(const struct cache_ctx *ctx) {
 static bool table_step(struct cache_ctx *ctx) {
     if (resize.grace > 0)
         apply_limit();
-    if (reserve_count > 0)
-        tell_policy();
+    tell_policy();
     if (resize.next_stripe == stripes.count && resize.awaited_rows == 0)
         plan(ctx);
     grow_if_there_is_room();
@@ -285,8 +284,7 @@ RARELY_RUN bool resize_relieve(struct cache_ctx *ctx, uint64_t hash) {
 }
 
 size_t cache_limit_min(void) {
-    size_t two_items = (size_t)settings.item_size_max * 2;
-    return MAX(overhead(1) + two_items, reserve_limit_min(two_items));
+    return overhead(1) + (size_t)settings.item_size_max * 2;
 }
 
 size_t cache_limit_max(void) {

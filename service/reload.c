@@ -23,8 +23,9 @@ static const struct participant {
     /* Runs in each reload, once the global settings have their new values. */
     void (*apply)(void);
 } participants[] = {
-    {endpoint_check_all, NULL}, {http_check, NULL},       {process_check, NULL},
-    {tls_check, tls_apply},     {auth_check, auth_apply}, {cache_check_reserves, NULL},
+    {endpoint_check_all, NULL}, {http_check, NULL},
+    {process_check, NULL},      {tls_check, tls_apply},
+    {auth_check, auth_apply},   {cache_check_reserves, cache_apply_reserves},
     {cache_check_flash, NULL},
 };
 
@@ -149,10 +150,18 @@ static bool has_lost_no_option(const struct settings *next, struct buf *why) {
     return false;
 }
 
+/* While -m stays as it was, the limit is whatever cache_memlimit has made of it. */
+static bool reserves_fit(const struct settings *next, struct buf *why) {
+    struct settings running = {.reserves = next->reserves,
+                               .item_size_max = next->item_size_max,
+                               .maxbytes = settings.maxbytes};
+    return next->maxbytes != configured.maxbytes || cache_check_reserves(&running, why);
+}
+
 /* A file that is good as a whole may not work without the options that were held back, so what is
- * left is checked again. The last two checks concern only a daemon that runs. */
+ * left is checked again. The checks after that concern only a daemon that runs. */
 static bool can_switch_to(const struct settings *next, struct buf *why) {
-    return has_lost_no_option(next, why) && check(next, why) &&
+    return has_lost_no_option(next, why) && check(next, why) && reserves_fit(next, why) &&
            (next->maxbytes == configured.maxbytes ||
             memory_limit_can_become(next->maxbytes, why)) &&
            (next->maxconns <= configured.maxconns || process_raise_file_limit(next->maxconns, why));

@@ -8,6 +8,7 @@ from harness import HOST, KB, MB, free_port, run, wait_until
 from test_command_line import refusal
 from test_full_cache import NOISE, fill
 from test_metrics import fetch
+from test_reload import reload
 
 
 @pytest.fixture
@@ -71,6 +72,22 @@ def test_limit_cannot_fall_below_the_reserves(start):
     client = start("--reserve", "a=36m").connect()
     assert client.ask("cache_memlimit 39").startswith(b"MEMLIMIT_TOO_SMALL")
     assert client.ask("cache_memlimit 40") == b"OK"
+
+
+def test_reload_changes_the_reserves(start, public_folder):
+    (config := public_folder / "conf").write_text("-m 64\n--reserve old:=40m\n")
+    daemon = start("--config", config)
+    client = daemon.connect()
+    client.set_many((f"new:{number}", "v") for number in range(100))
+    config.write_text("-m 32\n--reserve new:=2m\n")
+    assert "reloaded" in reload(daemon)
+    wait_until(lambda: client.stats("reserves")["1:items"] == 100, "the keys to be counted")
+    assert "2:prefix" not in client.stats("reserves")
+
+    assert client.ask("cache_memlimit 16") == b"OK"
+    config.write_text("-m 32\n--reserve new:=20m\n")
+    assert "leave no room" in reload(daemon)
+    assert client.stats("reserves")["1:limit_bytes"] == 2 * MB
 
 
 def test_sizing_needs_traffic_and_starts_afresh(start, port):
