@@ -67,7 +67,8 @@ static enum conn_state wait_for(struct conn *conn, enum wait_reason reason, shor
                                 enum conn_state resume) {
     conn->state = resume;
     conn->wait = reason;
-    stream_acknowledge(&conn->stream);
+    if (likely(reason != WAIT_DISK)) /* after which the reply will do it */
+        stream_acknowledge(&conn->stream);
     budget_record(&conn->claim, footprint(conn));
     conn_note_wait(conn);
     return trigger_set(&conn->trigger, events, timeout_for(conn)) ? CONN_WAITING
