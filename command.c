@@ -349,8 +349,11 @@ static enum decoded decode_arguments(const struct session *session, struct decod
         return fail_for_lack_of_arguments(request);
     take_noreply(request);
     request->run = command->run;
-    if (command->form != FORM_PLAIN)
-        request->key.name = request->args[0];
+    if (command->form !=
+        FORM_PLAIN) { /* Field by field, as one wide load of the two would stall. */
+        request->key.name.at = request->args[0].at;
+        request->key.name.len = request->args[0].len;
+    }
     if (command->form == FORM_STORAGE)
         return decode_block(session, decoder, request, bare_lf);
     if (request->arg_count > command->max_args || request->key.name.len > CACHE_KEY_MAX)

@@ -6,7 +6,7 @@
 #include "request.h"
 
 /* How many commands a thread times without sampling: steadily, and at once after a pause. */
-#define EXACT_PER_MS 64
+#define EXACT_PER_MS 16
 #define EXACT_BURST 256
 #define SAMPLE_BITS 6
 #define SAMPLE_INTERVAL (1U << SAMPLE_BITS)
