@@ -142,12 +142,14 @@ def skewed(lab: Lab) -> Iterator[Figure]:
 
     ours = measure(OURS)
     for name, peer in (STOCK, measure(STOCK)), (WITHOUT, measure(OURS, OFF)):
+        note = f"{ours['missed']:.1f}% against {peer['missed']:.1f}% missed"
         yield Figure("JSON at skew 1.1 in a full cache", PER_CPU, ours["per_cpu"], peer["per_cpu"],
-                     peer_name=name, note=f"{ours['missed']:.1f}% against {peer['missed']:.1f}% missed")
+                     peer_name=name, note=note)
 
 
 def tail(lab: Lab) -> Iterator[Figure]:
-    options = f"{values_option(lab, 'json')} --keys 150000 --set-percent 30 --allow-misses --depth 1"
+    options = values_option(lab, "json")
+    options += " --keys 150000 --set-percent 30 --allow-misses --depth 1"
 
     def measure(who: str) -> Readings:
         with lab.start(who, f"-m {OUR_MB}") as server:

@@ -13,9 +13,9 @@ enum stage { STAGE_FREE, STAGE_CURRENT, STAGE_RETIRED };
 /* Other threads read `stage` first, and the fields that follow only if it is not free. */
 static struct dictionary {
     _Atomic(enum stage) stage;
+    uint32_t spared_until; /* the second up to which it may go without an item */
     struct codebook book;
     uint64_t access_class, epoch;
-    uint32_t spared_until; /* the second up to which it may go without an item */
 } dictionaries[DICTIONARIES_MAX];
 
 /* The codebooks' memory, as it was last set aside. */

@@ -78,8 +78,11 @@ _Atomic unsigned plan_length;
 static _Atomic uint64_t plan[KINDS_MAX];
 
 static uint64_t hash_of(struct kind_id kind) {
-    uint64_t hash = kind.access_class + ((uint64_t)kind.prefix << 8 | kind.format);
-    return hash << 8;
+    return (kind.access_class + ((uint64_t)kind.prefix << 8 | kind.format)) << 8;
+}
+
+static int dictionary_in(uint64_t entry) {
+    return (uint8_t)entry + NO_DICTIONARY;
 }
 
 int plan_dictionary_for(struct kind_id kind) {
@@ -89,9 +92,9 @@ int plan_dictionary_for(struct kind_id kind) {
     for (unsigned i = load_relaxed(&plan_length); i-- > 0;) {
         uint64_t entry = load_relaxed(&plan[i]);
         if ((entry ^ exact) <= UINT8_MAX)
-            return (int8_t)entry;
+            return dictionary_in(entry);
         if ((entry ^ general) <= UINT8_MAX)
-            dictionary = (int8_t)entry;
+            dictionary = dictionary_in(entry);
     }
     return dictionary;
 }
@@ -99,7 +102,8 @@ int plan_dictionary_for(struct kind_id kind) {
 /* Writes only what has changed, so that the plan stays in the workers' processor caches. */
 void plan_publish(const struct plan_entry *entries, unsigned count) {
     for (unsigned i = 0; i < count; i++) {
-        uint64_t entry = hash_of(entries[i].kind) | (uint8_t)entries[i].dictionary;
+        uint64_t entry =
+            hash_of(entries[i].kind) | (uint8_t)(entries[i].dictionary - NO_DICTIONARY);
         if (load_relaxed(&plan[i]) != entry)
             store_relaxed(&plan[i], entry);
     }

@@ -132,7 +132,8 @@ OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
     if (status != CODEC_OK)
         return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
     *value = (struct cache_value){.segment = ctx->compress.reading.value.bytes};
-    if (ctx->compress.reading.version.item && ctx->compress.reading_hot && wins_promotion(ctx) && may_promote())
+    if (ctx->compress.reading.version.item && ctx->compress.reading_hot && wins_promotion(ctx) &&
+        may_promote())
         promote_what_was_read(ctx);
     return CACHE_OK;
 }
