@@ -12,6 +12,10 @@ from harness import (HOST, IS_ROOT, KB, MB, MEMCACHED, ROOT, Client, Op, accepts
                      run, wait_until)
 
 
+def has_sasl():
+    return "not supported" not in run(MEMCACHED, "-S", "--check", check=False).stderr
+
+
 def has_ipv6():
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
@@ -61,8 +65,9 @@ def test_version_shows_the_protocol_level_and_our_own(daemon, flag):
 @pytest.mark.parametrize("flag", ["-h", "--help"])
 def test_help_lists_only_features_that_exist(flag):
     shown = run(MEMCACHED, flag).stdout
-    for word in "--port", "--memory-limit", "unix-socket", "enable-ssl", "sasl", "idle_timeout":
+    for word in "--port", "--memory-limit", "unix-socket", "enable-ssl", "idle_timeout":
         assert word in shown
+    assert ("enable-sasl" in shown) == has_sasl()
     assert "ext_path" in shown and "proxy_config" not in shown
 
 
@@ -81,7 +86,8 @@ def test_default_settings(daemon):
               "udpport": 0, "tcp_backlog": 1024, "evictions": "on", "cas_enabled": "yes",
               "binding_protocol": "auto-negotiate", "domain_socket": "NULL", "umask": 700,
               "shutdown_command": "no", "flush_enabled": "yes", "dump_enabled": "yes",
-              "auth_enabled_ascii": "no", "auth_enabled_sasl": "no", "stat_key_prefix": ":",
+              "auth_enabled_ascii": "no", "stat_key_prefix": ":",
+              "auth_enabled_sasl": "no" if has_sasl() else None,
               "detail_enabled": "no", "verbosity": 0, "idle_timeout": 0, "maxconns_fast": "yes",
               "lru_crawler": "yes", "track_sizes": "no", "client_flags_size": 4}
     settings = daemon.stats("settings")
