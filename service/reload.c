@@ -23,10 +23,13 @@ static const struct participant {
     /* Runs in each reload, once the global settings have their new values. */
     void (*apply)(void);
 } participants[] = {
-    {endpoint_check_all, NULL}, {http_check, NULL},
-    {process_check, NULL},      {tls_check, tls_apply},
-    {auth_check, auth_apply},   {cache_check_reserves, cache_apply_reserves},
-    {cache_check_flash, NULL},
+    {.check = endpoint_check_all},
+    {.check = http_check},
+    {.check = process_check},
+    {.check = tls_check, .apply = tls_apply},
+    {.check = auth_check, .apply = auth_apply},
+    {.check = cache_check_reserves, .apply = cache_apply_reserves},
+    {.check = cache_check_flash},
 };
 
 static int argument_count;
