@@ -150,8 +150,10 @@ void entry_count_miss(struct entry *entry) {
         stat_inc(stats, get_misses_expired);
     else if (ghost == GHOST_EVICTED || lasting)
         stat_inc(stats, get_misses_evicted);
-    if (lasting)
-        sizing_hit_ghost(entry->ctx, lasting);
+    /* Where the table has forgotten a key, a lasting ghost stands for many that it has forgotten.
+     */
+    uint64_t like_it = lasting ? sizing_hit_ghost(entry->ctx, lasting) : 0;
+    stat_add(stats, get_misses_evicted_estimate, ghost == GHOST_EVICTED ? 1 : like_it);
 }
 
 void entry_forget(struct entry *entry) {

@@ -73,6 +73,9 @@ static unsigned young_classes_at(unsigned quarters) {
 static void sort_into_bins(const struct policy_survey *survey, unsigned young_classes,
                            struct share bins[POLICY_YOUNG_CLASSES + RANK_BINS]) {
     for (unsigned kind = 0; kind < POLICY_KINDS; kind++) {
+        /* What flash takes is a hit with any limit. */
+        bool kept_on_flash = settings.ext_path &&
+                             size_class_bound(kind / POLICY_USES) > (size_t)settings.ext_item_size;
         uint32_t lowest = RANK_LEARNED_MAX;
         for (unsigned age = 0; age < POLICY_AGES; age++) {
             unsigned bin = age;
@@ -82,7 +85,7 @@ static void sort_into_bins(const struct policy_survey *survey, unsigned young_cl
                       MIN((RANK_LEARNED_MAX - lowest) / (RANK_OCTAVE / 4), RANK_BINS - 1);
             }
             bins[bin].bytes += survey->bytes[kind][age];
-            bins[bin].hits += survey->hits[kind][age];
+            bins[kept_on_flash ? 0 : bin].hits += survey->hits[kind][age];
         }
     }
 }
@@ -208,9 +211,10 @@ RARELY_RUN void sizing_sample_eviction(struct cache_ctx *ctx, uint64_t hash,
     };
 }
 
-RARELY_RUN void sizing_hit_ghost(const struct cache_ctx *ctx, struct lasting_ghost *ghost) {
+RARELY_RUN uint32_t sizing_hit_ghost(const struct cache_ctx *ctx,
+                                     const struct lasting_ghost *ghost) {
     if (is_obsolete(ctx, ghost))
-        return;
+        return 0;
     /* On average, half of its own period came after it. */
     int64_t after = larger.absent[ghost->period % PERIODS_KEPT] / 2;
     for (uint32_t i = periods_since(ghost); i > 0; i--)
@@ -223,6 +227,7 @@ RARELY_RUN void sizing_hit_ghost(const struct cache_ctx *ctx, struct lasting_gho
         if (needed < USABLE_SHARE * (double)more)
             larger.hits_gained[i] += ghost->weight;
     }
+    return ghost->weight;
 }
 
 void sizing_note_flush(void) {

@@ -62,8 +62,9 @@ ALWAYS_INLINE struct lasting_ghost *sizing_find_ghost(uint64_t hash) {
     return unlikely(any_zero) ? sizing_search_ghosts(hash) : NULL;
 }
 
-/* A get has missed the ghost's key. */
-void sizing_hit_ghost(const struct cache_ctx *ctx, struct lasting_ghost *ghost);
+/* A get has missed the ghost's key. Returns how many such misses this one stands for. */
+uint32_t sizing_hit_ghost(const struct cache_ctx *ctx, const struct lasting_ghost *ghost);
+
 void sizing_drop_ghost(struct lasting_ghost *ghost);
 
 /* For a key without an item, when it is stored or deleted. */

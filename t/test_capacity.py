@@ -50,6 +50,26 @@ def test_reserve_keeps_sessions_through_a_flood(start, port):
     assert client.stats("reserves")["2:evictions"] == 0
 
 
+def test_guarantee_and_reserve_hold_while_flash_wraps(start, public_folder):
+    client = start("-m", 16, "--reserve", "kept:=1m",
+                   "-o", f"ext_path={public_folder}/flash:32m").connect()
+    kept = [f"kept:{number}" for number in range(100)]
+    client.set_many((key, NOISE[:5000]) for key in kept)
+    for turn in range(24):
+        client.set(turn, NOISE[:20_000])
+        fill(client, 4000, MB * 19 // 5, prefix=f"fill{turn}:")
+        assert client.get(turn) == NOISE[:20_000]
+    assert client.stats()["extstore_objects_evicted"] > 0
+    assert len(client.get_many(kept)) == 100
+
+
+def test_less_memory_loses_no_hits_that_flash_would_keep(start, public_folder):
+    client = start("-m", 16, "-o", f"ext_path={public_folder}/flash:32m").connect()
+    client.set_many((number, NOISE[:4000]) for number in range(3000))
+    assert len(client.get_many(range(3000))) == 3000
+    assert curve(client)[8] == 3000
+
+
 @pytest.mark.parametrize("reserves, cause", [
     (["user:=1m", "user:7=1m"], "--reserve user:7=1m: it overlaps the reserve for user:"),
     (["user:7=1m", "user:=1m"], "overlaps the reserve for user:7"),

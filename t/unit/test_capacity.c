@@ -274,6 +274,15 @@ TEST(a_miss_is_counted_by_its_cause) {
     assert_int_equal(COUNTED(get_misses_evicted), 0);
 }
 
+TEST(misses_on_evicted_keys_that_the_index_has_forgotten_are_estimated) {
+    enum { KEYS = 60000 };
+    open_cache(16 * MB);
+    put_range(0, KEYS, 1000);
+    uint32_t misses = KEYS - count_hits(0, KEYS);
+    assert_in_range(COUNTED(get_misses_evicted), 1, misses * 0.7);
+    assert_in_range(COUNTED(get_misses_evicted_estimate), misses * 0.85, misses * 1.15);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(no_flood_evicts_keys_that_are_within_their_reserve),
@@ -286,6 +295,7 @@ int main(void) {
         CACHE_TEST(a_cache_that_never_evicts_knows_what_less_memory_would_do),
         CACHE_TEST(more_memory_is_not_credited_with_keys_that_are_dead),
         CACHE_TEST(a_miss_is_counted_by_its_cause),
+        CACHE_TEST(misses_on_evicted_keys_that_the_index_has_forgotten_are_estimated),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
