@@ -1,9 +1,91 @@
 #include "engine/flash/aio.h"
 
-#include <errno.h>
 #include <libaio.h>
+#include <linux/fs.h>
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+
+#include "base/util.h"
+
+/* The kernel may have to split a longer read, and refuses to if it must not block. */
+#define LARGE_READ (64 * KB)
+#define WAIT_NS 50000000
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
+static struct {
+    struct list reads;
+    pthread_t thread;
+    bool running, stopping;
+    _Atomic unsigned long started;
+} helper;
+
+static struct iocb *prepare(struct iocb *block, struct aio_read *read, int flags) {
+    io_prep_pread(block, read->fd, read->bytes, read->length, read->offset);
+    io_set_eventfd(block, read->queue->signal);
+    block->aio_rw_flags = flags;
+    block->data = read;
+    return block;
+}
+
+/* The helper */
+
+static void pass_to_helper(struct aio_read *read) {
+    read->with_helper = true;
+    pthread_mutex_lock(&lock);
+    list_append(&helper.reads, &read->link);
+    pthread_cond_signal(&work_arrived);
+    pthread_mutex_unlock(&lock);
+}
+
+static void *run_helper(void *unused) {
+    pthread_mutex_lock(&lock);
+    while (!helper.stopping) {
+        struct aio_read *read = LIST_MEMBER(helper.reads.first, struct aio_read, link);
+        if (!read) {
+            pthread_cond_wait(&work_arrived, &lock);
+            continue;
+        }
+        list_remove(&helper.reads, &read->link);
+        struct aio_queue *queue = read->queue;
+        struct iocb block, *list = prepare(&block, read, 0);
+        helper.started++;
+        pthread_mutex_unlock(&lock);
+        int started = io_submit(queue->context, 1, &list);
+        pthread_mutex_lock(&lock);
+        if (started != 1) {
+            read->result = started;
+            list_append(&queue->lost, &read->link);
+            queue->has_lost = true;
+            eventfd_write(queue->signal, 1);
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
+bool aio_start_helper(void) {
+    helper.reads = (struct list){0};
+    helper.stopping = false;
+    errno = pthread_create(&helper.thread, NULL, run_helper, NULL);
+    helper.running = errno == 0;
+    if (helper.running)
+        pthread_setname_np(helper.thread, "mc-flash-read");
+    return helper.running;
+}
+
+void aio_stop_helper(void) {
+    pthread_mutex_lock(&lock);
+    helper.stopping = true;
+    pthread_cond_signal(&work_arrived);
+    pthread_mutex_unlock(&lock);
+    if (helper.running)
+        pthread_join(helper.thread, NULL);
+    helper.running = false;
+}
+
+/* Queues */
 
 bool aio_queue_open(struct aio_queue *queue, unsigned depth) {
     *queue = (struct aio_queue){.signal = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
@@ -21,22 +103,52 @@ void aio_queue_close(struct aio_queue *queue) {
         close(queue->signal);
 }
 
-int aio_queue_submit(const struct aio_queue *queue, const struct aio_read *reads, unsigned count) {
+void aio_queue_submit(struct aio_queue *queue, struct aio_read *const *reads, unsigned count) {
     struct iocb blocks[AIO_DEPTH_MAX], *list[AIO_DEPTH_MAX];
+    int own = 0;
     for (unsigned i = 0; i < count; i++) {
-        io_prep_pread(&blocks[i], reads[i].fd, reads[i].bytes, reads[i].length, reads[i].offset);
-        io_set_eventfd(&blocks[i], queue->signal);
-        blocks[i].data = reads[i].owner;
-        list[i] = &blocks[i];
+        reads[i]->queue = queue;
+        if (reads[i]->length > LARGE_READ)
+            pass_to_helper(reads[i]);
+        else
+            list[own++] = prepare(&blocks[i], reads[i], queue->cannot_ask ? 0 : RWF_NOWAIT);
     }
-    return io_submit(queue->context, count, list);
+    for (int next = 0; next < own;) {
+        int started = io_submit(queue->context, own - next, list + next);
+        queue->cannot_ask |= started == -EOPNOTSUPP;
+        if (started > 0)
+            next += started;
+        else
+            pass_to_helper(list[next++]->data);
+    }
 }
 
-unsigned aio_queue_collect(const struct aio_queue *queue, struct aio_result *results, bool wait) {
+static unsigned take_lost(struct aio_queue *queue, struct aio_read **reads) {
+    unsigned count = 0;
+    pthread_mutex_lock(&lock);
+    LIST_EACH (struct aio_read, read, &queue->lost, link)
+        reads[count++] = read;
+    queue->lost = (struct list){0};
+    queue->has_lost = false;
+    pthread_mutex_unlock(&lock);
+    return count;
+}
+
+unsigned aio_queue_collect(struct aio_queue *queue, struct aio_read **reads, bool wait) {
     struct io_event events[AIO_DEPTH_MAX];
-    int count = io_getevents(queue->context, wait, AIO_DEPTH_MAX, events,
-                             &(struct timespec){.tv_sec = wait});
-    for (int i = 0; i < count; i++)
-        results[i] = (struct aio_result){events[i].data, (ssize_t)events[i].res};
-    return count > 0 ? (unsigned)count : 0;
+    unsigned count = queue->has_lost ? take_lost(queue, reads) : 0;
+    wait &= count == 0;
+    int ended = io_getevents(queue->context, wait, AIO_DEPTH_MAX - count, events,
+                             &(struct timespec){.tv_nsec = wait ? WAIT_NS : 0});
+    for (int i = 0; i < ended; i++) {
+        struct aio_read *read = events[i].data;
+        if (read->with_helper) /* This orders the helper's use of it before ours. */
+            atomic_load(&helper.started);
+        read->result = (ssize_t)events[i].res;
+        if (read->result == -EAGAIN && !read->with_helper)
+            pass_to_helper(read);
+        else
+            reads[count++] = read;
+    }
+    return count;
 }

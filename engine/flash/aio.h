@@ -1,51 +1,67 @@
 /* aio.h: a queue of reads that the kernel carries out while the thread goes on, through Linux AIO.
  * It is as quick as io_uring for this, and container runtimes allow it.
  *
- * Threads: a queue belongs to one. */
+ * Starting a read can itself block, when the drive's queue is full or the file is locked for a
+ * write. So a thread asks the kernel to refuse rather than block, and leaves such a read to a
+ * helper thread, which starts it in the same queue. Large reads go there at once.
+ *
+ * Threads: a queue belongs to one, and all share the helper. */
 #pragma once
 
 #include <errno.h>
 #include <stdbool.h>
-#include <stddef.h>
 #include <sys/types.h>
 
+#include "base/list.h"
+
+/* No queue may have more reads under way. */
 #define AIO_DEPTH_MAX 128
 
 struct aio_queue {
     struct io_context *context;
-    int signal; /* an eventfd that is written whenever a read ends */
+    int signal;       /* an eventfd that is written whenever a read ends */
+    bool cannot_ask;  /* the file system does not know how to refuse */
+    struct list lost; /* reads that the helper could not start; under its lock */
+    _Atomic bool has_lost;
 };
 
+/* It must stay where it is until it has been collected. */
 struct aio_read {
-    void *owner; /* comes back with the result */
     int fd;
     char *bytes;
     size_t length;
     off_t offset;
-};
+    ssize_t result; /* a count of bytes, or a negated errno */
 
-struct aio_result {
-    void *owner;
-    ssize_t count; /* of bytes, or a negated errno */
+    struct aio_queue *queue;
+    struct list_link link;
+    bool with_helper;
 };
 
 #ifdef HAVE_AIO
+
+/* Sets errno on failure. Stop the helper before any queue is closed. */
+bool aio_start_helper(void);
+void aio_stop_helper(void);
 
 /* Sets errno on failure. Close the queue in either case; that waits for its reads. */
 bool aio_queue_open(struct aio_queue *queue, unsigned depth);
 void aio_queue_close(struct aio_queue *queue);
 
-/* Returns how many of the first reads have started, or the negated errno of the very first. */
-int aio_queue_submit(const struct aio_queue *queue, const struct aio_read *reads, unsigned count);
+/* Each of the reads will be collected, also if it cannot be started. */
+void aio_queue_submit(struct aio_queue *queue, struct aio_read *const *reads, unsigned count);
 
-/* Takes up to AIO_DEPTH_MAX results. If there are none, it may `wait` for a second. */
-unsigned aio_queue_collect(const struct aio_queue *queue, struct aio_result *results, bool wait);
+/* Takes up to AIO_DEPTH_MAX reads that have ended. If there are none, it may `wait` for a moment.
+ */
+unsigned aio_queue_collect(struct aio_queue *queue, struct aio_read **reads, bool wait);
 
 #else /* -o ext_path is refused, so no queue is ever opened. */
 
+#define aio_start_helper() (errno = ENOSYS, false)
+#define aio_stop_helper() ((void)0)
 #define aio_queue_open(queue, depth) ((void)(queue), (void)(depth), errno = ENOSYS, false)
 #define aio_queue_close(queue) ((void)(queue))
-#define aio_queue_submit(queue, reads, count) ((void)(queue), (void)(reads), (void)(count), -ENOSYS)
-#define aio_queue_collect(queue, results, wait) ((void)(queue), (void)(results), (void)(wait), 0U)
+#define aio_queue_submit(queue, reads, count) ((void)(queue), (void)(reads), (void)(count))
+#define aio_queue_collect(queue, reads, wait) ((void)(queue), (void)(reads), (void)(wait), 0U)
 
 #endif

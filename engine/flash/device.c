@@ -247,7 +247,7 @@ static bool open_file(struct flash_file *file) {
     if (status.st_mode & (S_IRWXG | S_IRWXO) && fchmod(file->fd, S_IRUSR | S_IWUSR) != 0)
         log_line("cannot keep other users from reading %s: %m", file->path);
     if (fcntl(file->fd, F_SETFL, O_DIRECT) != 0)
-        log_line("%s does not allow direct IO, so its reads will hold up other requests, and take "
+        log_line("%s does not allow direct IO, so its reads may hold up other requests, and take "
                  "RAM outside -m",
                  file->path);
     return allocate(file, &status);

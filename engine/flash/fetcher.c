@@ -220,8 +220,8 @@ static bool make_room(struct fetcher *fetcher, size_t bytes) {
     return has_room(fetcher, bytes);
 }
 
-/* Begins a fetch. Returns true if it needs `read`, and otherwise it has ended. */
-static bool prepare(struct fetcher *fetcher, struct fetch *fetch, struct aio_read *read) {
+/* Begins a fetch. Returns true if its read is to be started, and otherwise it has ended. */
+static bool prepare(struct fetcher *fetcher, struct fetch *fetch) {
     size_t bytes = memory_for(fetch);
     begin(fetcher, fetch);
     fetch->memory = fetcher->stalled ? NULL : malloc(bytes + device.alignment);
@@ -235,28 +235,15 @@ static bool prepare(struct fetcher *fetcher, struct fetch *fetch, struct aio_rea
         receive(fetcher, fetch, (ssize_t)bytes);
         return false;
     }
-    *read =
-        (struct aio_read){.owner = fetch, .bytes = device_align(fetch->memory), .length = bytes};
+    struct aio_read *read = &fetch->read;
+    *read = (struct aio_read){.bytes = device_align(fetch->memory), .length = bytes};
     read->fd = device_locate(fetch->place.address - lead_of(fetch), &read->offset)->fd;
+    fetch->in_kernel = true;
     return true;
 }
 
-static void start_reads(struct fetcher *fetcher, const struct aio_read *reads, unsigned count) {
-    if (count > 0 && load_relaxed(&fetcher->active) == 0)
-        fetcher->progress_ms = clock_ms();
-    for (unsigned next = 0; next < count;) {
-        int started = aio_queue_submit(&fetcher->queue, reads + next, count - next);
-        if (started <= 0)
-            receive(fetcher, reads[next++].owner, started);
-        for (; started > 0; started--) {
-            ((struct fetch *)reads[next++].owner)->in_kernel = true;
-            add_relaxed(&fetcher->active, 1);
-        }
-    }
-}
-
 void fetcher_submit(struct fetcher *fetcher) {
-    struct aio_read reads[AIO_DEPTH_MAX];
+    struct aio_read *reads[AIO_DEPTH_MAX];
     unsigned count = 0;
     fetcher->scheduled = false;
     destroy_spent(fetcher);
@@ -265,9 +252,15 @@ void fetcher_submit(struct fetcher *fetcher) {
                          make_room(fetcher, memory_for(fetch));
         if (!may_start && !fetcher->stalled)
             break;
-        count += prepare(fetcher, fetch, &reads[count]);
+        if (prepare(fetcher, fetch))
+            reads[count++] = &fetch->read;
     }
-    start_reads(fetcher, reads, count);
+    if (count == 0)
+        return;
+    if (load_relaxed(&fetcher->active) == 0)
+        fetcher->progress_ms = clock_ms();
+    add_relaxed(&fetcher->active, count);
+    aio_queue_submit(&fetcher->queue, reads, count);
 }
 
 static void give_up_on_disk(struct fetcher *fetcher) {
@@ -278,15 +271,15 @@ static void give_up_on_disk(struct fetcher *fetcher) {
 }
 
 static void collect(struct fetcher *fetcher, bool wait) {
-    struct aio_result results[AIO_DEPTH_MAX];
+    struct aio_read *reads[AIO_DEPTH_MAX];
     if (load_relaxed(&fetcher->active) == 0)
         return;
-    unsigned count = aio_queue_collect(&fetcher->queue, results, wait);
+    unsigned count = aio_queue_collect(&fetcher->queue, reads, wait);
     add_relaxed(&fetcher->active, -count);
     for (unsigned i = 0; i < count; i++) {
-        struct fetch *fetch = results[i].owner;
+        struct fetch *fetch = CONTAINER_OF(reads[i], struct fetch, read);
         fetch->in_kernel = false;
-        receive(fetcher, fetch, results[i].count);
+        receive(fetcher, fetch, reads[i]->result);
     }
     if (count > 0) {
         fetcher->progress_ms = clock_ms();

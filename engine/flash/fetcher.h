@@ -30,6 +30,7 @@ struct fetch {
     struct record_place place;
     size_t length; /* of what is to be read, from the record's start */
     char *memory;
+    struct aio_read read;
     struct record record; /* once it is done; points into `memory` */
 };
 

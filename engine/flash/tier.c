@@ -246,7 +246,7 @@ bool flash_open(void) {
     reclaim_init(&contexts.all[contexts.count - 1]);
     if (!open_threads() || !device_open(settings.ext_path))
         return false;
-    if (!pages_init() ||
+    if (!pages_init() || !aio_start_helper() ||
         !appender_start((struct appender_hooks){reclaim_wake, signal_waiting_threads}) ||
         !index_init(set_aside))
         return log_failure("cannot set up the flash tier: %m");
@@ -259,6 +259,7 @@ void flash_close(void) {
         return;
     reclaim_stop();
     appender_stop();
+    aio_stop_helper();
     for (unsigned i = 0; i < contexts.count && contexts.all[i].flash; i++)
         fetcher_close(&contexts.all[i].flash->fetcher);
     index_destroy();

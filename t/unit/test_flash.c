@@ -17,7 +17,8 @@ enum fault {
     FAULT_SHORT,   /* does one block of what it is asked */
     FAULT_ERROR,   /* EIO */
     FAULT_LOST,    /* reports a write that it has not done */
-    FAULT_FULL,    /* has no room beyond FULL_AT */
+    FAULT_FULL,    /* has no room beyond FULL_AT, or for any read */
+    FAULT_CROWDED, /* refuses every read that must not block */
     FAULT_STALLED, /* does not answer, while time passes */
 };
 
@@ -57,6 +58,8 @@ ssize_t __wrap_pread(int fd, void *bytes, size_t length, off_t offset) {
 
 int __wrap_io_submit(io_context_t context, long count, struct iocb **blocks) {
     submissions++;
+    if (read_fault == FAULT_CROWDED && blocks[0]->aio_rw_flags != 0)
+        return -EAGAIN;
     return read_fault == FAULT_FULL ? -EAGAIN : __real_io_submit(context, count, blocks);
 }
 
@@ -67,7 +70,7 @@ int __wrap_io_getevents(io_context_t context, long least, long most, struct io_e
         return 0;
     }
     int count = __real_io_getevents(context, least, most, events, timeout);
-    for (int i = 0; i < count && read_fault != FAULT_NONE; i++)
+    for (int i = 0; i < count && (read_fault == FAULT_SHORT || read_fault == FAULT_ERROR); i++)
         events[i].res = read_fault == FAULT_SHORT ? 512 : (unsigned long)-EIO;
     return count;
 }
@@ -244,17 +247,28 @@ TEST(the_reads_of_a_batch_start_together_and_wake_their_client_once) {
     }
     cache_disk_attach(ctx, NULL, NULL);
     cache_begin(ctx, &client);
-    submissions = wakings = 0;
+    wakings = 0;
     assert_int_equal(GET(0), CACHE_WAIT);
     assert_int_equal(client.wait.reason, WAIT_DISK);
     cache_read_ahead(ctx, batch + 1, CACHE_BATCH - 1);
     assert_true(cache_disk_submit(ctx) >= CACHE_BATCH * SIZE);
+    assert_int_equal(load_relaxed(&ctx->flash->fetcher.active), CACHE_BATCH);
     while (wakings == 0)
         cache_disk_collect(ctx);
     assert_int_equal(count_hits(0, CACHE_BATCH), CACHE_BATCH);
-    assert_true(submissions == 1 && wakings == 1);
+    assert_int_equal(wakings, 1);
     assert_int_equal(cache_disk_submit(ctx), 0);
     cache_client_end(ctx, &client);
+}
+
+TEST(a_read_that_would_block_is_started_by_the_helper) {
+    open_with_flash(4 * MB, 8 * MB);
+    put_range(0, 20, SIZE);
+    move_all_to_flash();
+    read_fault = FAULT_CROWDED;
+    submissions = 0;
+    assert_int_equal(count_hits(0, 20), 20);
+    assert_int_equal(submissions, 2 * 20);
 }
 
 /* Reclaim */
@@ -408,6 +422,7 @@ int main(void) {
         CACHE_TEST(a_key_is_not_taken_for_another_with_its_fingerprint),
         CACHE_TEST(a_walk_shows_each_key_once_while_items_move_both_ways),
         CACHE_TEST(the_reads_of_a_batch_start_together_and_wake_their_client_once),
+        CACHE_TEST(a_read_that_would_block_is_started_by_the_helper),
         CACHE_TEST(overwrites_at_70_percent_cost_at_most_twice_their_bytes),
         CACHE_TEST(a_full_file_drops_its_oldest_items_unless_they_were_hit),
         CACHE_TEST(pages_that_large_items_cannot_fill_are_not_compacted),
