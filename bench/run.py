@@ -13,6 +13,7 @@ from pathlib import Path
 
 import compressing
 import features
+import flash
 import footprint
 import hits
 import latency
@@ -100,6 +101,7 @@ def main() -> int:
     groups = {"speed": speed.WORKLOADS, "latency": latency.WORKLOADS,
               "hits": hits.workloads(options.trace), "footprint": footprint.WORKLOADS,
               "features": features.WORKLOADS, "shared": shared.WORKLOADS,
+              "flash": flash.WORKLOADS,
               "compression": compressing.workloads(options.trace)}
     if options.list:
         print("\n".join(f"{group}: {' '.join(names)}" for group, names in groups.items()))

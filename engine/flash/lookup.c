@@ -1,6 +1,5 @@
 #include "engine/flash/lookup.h"
 
-#include "engine/compress/kind.h"
 #include "engine/flash/reclaim.h"
 #include "engine/flash/state.h"
 
@@ -149,21 +148,8 @@ bool flash_can_expire(const struct cache_ctx *ctx, int64_t exptime) {
 
 /* Using it */
 
-/* More memory would have spared this read, so values of its kind are worth compressing. */
-static void tell_compression(const struct entry *entry, const struct record *record) {
-    size_t length = item_plain_length(entry->item);
-    if (!note_is_due(entry->ctx, length) || !note_restart(entry->ctx, length))
-        return;
-    uint8_t format =
-        record->packing ? packing_format(record->packing) : format_of(record->value.at);
-    note_write(entry->ctx, kind_of(record->key, format), NOTE_WANTED, length, 0);
-}
-
 struct str flash_value(const struct entry *entry) {
-    const struct record *record = &entry->ctx->flash->fetch->record;
-    stat_inc(&entry->ctx->stats, get_extstore);
-    tell_compression(entry, record);
-    return record->value;
+    return entry->ctx->flash->fetch->record.value;
 }
 
 /* An item returns to RAM if it is hit a few times while flash serves as many bytes as RAM holds. It
