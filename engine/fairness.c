@@ -59,10 +59,11 @@ static void follow_kind(const struct evidence *evidence, unsigned kind,
 
 static float age_that_fills_lru(const float lru_bytes[POLICY_AGES]) {
     float room = (float)policy.memory;
-    for (unsigned age = 0; age < POLICY_AGES; room -= lru_bytes[age++]) {
+    for (unsigned age = 0; age < POLICY_AGES; age++) {
         if (lru_bytes[age] > room)
             return (float)age_class_starts[age] +
                    (float)age_class_width(age) * room / lru_bytes[age];
+        room -= lru_bytes[age];
     }
     return POLICY_STAMPS;
 }

@@ -87,4 +87,4 @@ struct policy_survey {
 
 /* Hands over what was seen since the last survey. The bytes are from the generations that have
  * ended, and with `up_to_now` from a fresh census too. */
-void policy_take_survey(struct policy_survey *survey, bool up_to_now);
+void policy_take_survey(struct policy_survey *out, bool up_to_now);

@@ -22,13 +22,13 @@ struct reserve {
 /* Each reserve has a place, whose number is also that of its tallies. A place's prefix is written
  * only while it is free, and after every stripe has been locked once since it became so. */
 static struct place {
-    _Atomic bool taken;
-    char prefix[CACHE_KEY_MAX];
     size_t prefix_length;
     _Atomic uint64_t size;
     /* A reload may add a reserve whose keys are stored already. Only the items of the stripes below
      * this number are in the tallies. It passes a stripe under that stripe's lock. */
     _Atomic uint32_t stripes_counted;
+    _Atomic bool taken;
+    char prefix[CACHE_KEY_MAX];
     uint64_t evictions_at_reset;
 } places[CACHE_RESERVES_MAX];
 

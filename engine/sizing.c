@@ -100,8 +100,10 @@ static double share_lost(const struct policy_survey *survey, unsigned quarters, 
         all = (struct share){all.bytes + bins[i].bytes, all.hits + bins[i].hits};
     double room = fraction * all.bytes;
     double kept = 0;
-    for (size_t i = 0; i < COUNT_OF(bins) && room >= 0; room -= bins[i++].bytes)
+    for (size_t i = 0; i < COUNT_OF(bins) && room >= 0; i++) {
         kept += bins[i].hits * (bins[i].bytes <= room ? 1 : room / bins[i].bytes);
+        room -= bins[i].bytes;
+    }
     return all.hits > 0 ? 1 - kept / all.hits : 0;
 }
 
@@ -141,7 +143,8 @@ static bool is_obsolete(const struct cache_ctx *ctx, const struct lasting_ghost 
 static void add_absent(uint64_t bytes) {
     uint64_t period_size = (uint64_t)settings.maxbytes / PERIODS_PER_MEMORY;
     larger.absent[larger.period % PERIODS_KEPT] += (int64_t)bytes;
-    if ((larger.period_bytes += bytes) >= period_size &&
+    /* Of several threads that see the period's end, one wins the exchange. */
+    if (atomic_fetch_add(&larger.period_bytes, bytes) + bytes >= period_size &&
         atomic_exchange(&larger.period_bytes, 0) >= period_size) {
         larger.absent[(larger.period + 1) % PERIODS_KEPT] = 0;
         larger.period++;

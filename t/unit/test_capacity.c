@@ -98,10 +98,10 @@ TEST(keys_may_outgrow_their_reserve_and_are_evicted_down_to_it) {
 TEST(a_full_reserve_gives_up_its_idlest_keys) {
     enum { ACTIVE = 500, NEW_PER_TURN = 100 };
     open_with_reserve(4 * MB, PREFIX "=1m");
-    for (uint16_t number = 0; number < ACTIVE; number++)
+    for (uint32_t number = 0; number < ACTIVE; number++)
         put(reserved(number), 500);
     for (uint16_t turn = 0; turn < 40; turn++) {
-        for (uint16_t i = 0; i < NEW_PER_TURN; i++)
+        for (uint32_t i = 0; i < NEW_PER_TURN; i++)
             put(reserved(ACTIVE + turn * NEW_PER_TURN + i), 500);
         flood(3 * MB, 2000);
         assert_in_range(count_reserved(0, ACTIVE), ACTIVE * 0.97, ACTIVE);
