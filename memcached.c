@@ -141,10 +141,10 @@ static const struct module {
     {auth_start, auth_stop},
     {bind_sockets, listen_close},
     {open_cache, close_cache},
-    {cache_open_flash, NULL},
     {process_lock_memory, NULL},
     {admin_start, admin_stop},
     {start_metrics, http_stop},
+    {cache_open_flash, NULL}, /* late, as a start that fails after this loses what is on flash */
     {load_cache, save_cache},
     {listen_open, listen_close}, /* so that clients are refused during the save too */
     {log_start_writer, log_stop_writer},

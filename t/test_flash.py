@@ -72,7 +72,7 @@ def await_empty_ram(client):
     "ext_recache_rate=0,ext_path={file}:128m",
     "-o ext_page_size=8,ext_wbuf_size=2,ext_io_depth=2,ext_item_size=512,ext_item_age=9,"
     "ext_low_ttl=60,ext_compact_under=1,ext_drop_under=1,ext_drop_unread,ext_max_frag=0.9,"
-    "ext_path={file}:64M:default,ext_path={file}2:64m:compact",
+    "ext_path={file}:64M:default,ext_path={file}2:0.1GiB:compact",
 ])
 def test_memcacheds_start_up_lines_work(start, flash_file, flags):
     client = start("-m", 8, *flags.format(file=flash_file).split()).connect()
@@ -117,6 +117,16 @@ def test_a_leftover_file_is_taken_over_and_made_private(start_flash, flash_file)
     assert flash_file.stat().st_mode & 0o777 == 0o600
     with flash_file.open("rb") as file:
         assert file.read(20) == b"quickslab flash\n" + struct.pack("<I", 1)
+
+
+def test_memcacheds_file_is_taken_over_once_it_has_stopped(start_flash, start_stock, flash_file):
+    stock = start_stock("-o", f"ext_page_size=8,ext_path={flash_file}:64m")
+    with pytest.raises(AssertionError, match="in use"):
+        start_flash()
+    stock.kill()
+    client = start_flash(ext=AT_ONCE).connect()
+    flash(client, "k", value_of(1))
+    assert client.get("k") == value_of(1)
 
 
 def test_without_a_path_nothing_of_it_runs(daemon):
@@ -293,6 +303,30 @@ def test_a_hot_item_returns_to_ram(start_flash, rate, hits_on_flash):
     assert [client.get("k") for _ in range(6)] == [value_of(1)] * 6
     stats = client.stats()
     assert (stats["get_extstore"], stats["recache_from_extstore"]) == (hits_on_flash, rate > 0)
+
+
+def test_an_idle_item_moves_at_ext_item_age(start_flash):
+    daemon = start_flash(ext="ext_item_age=100", clock=True)
+    client = daemon.connect()
+    client.set_many([("idle", value_of(1)), ("used", value_of(2))])
+    daemon.advance(60)
+    assert client.get("used")
+    daemon.advance(60)
+    await_flashed(client, 1)
+    assert client.get("used") and client.stats()["get_extstore"] == 0
+
+
+def test_overwrites_are_compacted_and_watchers_told(start_flash):
+    daemon = start_flash("-m", 4, size="32m")
+    client, watcher = daemon.connect(), daemon.connect()
+    assert watcher.ask("watch sysevents") == b"OK"
+    dice, items = random.Random(1), items_of(1200, 10 * KB)
+    client.set_many(items.items())
+    while client.stats()["extstore_compact_rescues"] == 0:
+        client.set_many(dice.sample(list(items.items()), 300))
+    assert re.search(rb"type=compact_start id=\d+$", watcher.line())
+    assert re.search(rb"type=compact_end id=\d+$", watcher.line())
+    assert read_all(client, items) == items
 
 
 def test_with_evictions_off_flash_fills_and_then_stores_fail(start_flash):

@@ -45,6 +45,18 @@ def test_metrics_have_the_exporters_names(client, port):
         'memcached_commands_total{command="cas",status="badval"} 1'}
 
 
+def test_a_flash_tier_adds_its_metrics(public_folder, start, port):
+    daemon = start(f"--metrics={HOST}:{port}", "-o",
+                   f"ext_path={public_folder}/flash:16m,ext_item_age=0")
+    daemon.connect().set("k", "v" * KB)
+    wait_until(lambda: daemon.stats()["bytes"] == 0)
+    _, page = fetch(port, "/metrics")
+    run("promtool", "check", "metrics", input=page)
+    assert set(page.splitlines()) >= {
+        "memcached_current_items 1", "memcached_extstore_objects_used 1",
+        "memcached_extstore_objects_written_total 1", f"memcached_extstore_bytes_limit {16 * MB}"}
+
+
 def test_other_requests(daemon, port):
     assert fetch(port, "/healthz") == (200, "ok\n")
     assert fetch(port, "/metrics", "HEAD") == (200, "")

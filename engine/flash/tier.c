@@ -20,13 +20,15 @@
 #define REVIEW_MS 100
 /* The search for idle items rests this many times as long as it takes. */
 #define AGING_REST_FACTOR 4
+#define SEARCHES_PER_AGE 8
 #define AGE_NEVER UINT32_MAX
 
 /* For the thread that does the upkeep. */
 static struct {
     uint64_t review_at_ms;
     struct cache_cursor cursor; /* of the search for idle items */
-    uint64_t search_at_ms;      /* when the next search is to begin, or when this one did */
+    bool searching;
+    uint64_t began_ms, ended_ms; /* of that search, or of the last */
 } upkeep;
 
 bool cache_check_flash(const struct settings *next, struct buf *why) {
@@ -129,15 +131,16 @@ void flash_forget_client(struct cache_ctx *ctx, struct cache_client *client) {
 
 /* Upkeep */
 
+/* RAM that is still mostly empty may fill with anything before the next review. */
 static void review_ram(void) {
     struct stat_totals totals;
     stats_sum(&totals);
-    uint64_t large = 0;
-    unsigned first = item_group((size_t)settings.ext_item_size);
-    for (unsigned group = first; group < STAT_GROUPS; group++)
+    uint64_t all = totals.groups[0][GROUP_COUNTER_bytes], large = 0;
+    for (unsigned group = item_group((size_t)settings.ext_item_size); group < STAT_GROUPS; group++)
         large += totals.groups[group][GROUP_COUNTER_bytes];
-    flash_tier.prefers_large = large >= policy.memory / LARGE_SHARE && !reclaim_is_evicting() &&
-                               index_percent_of_limit() < 100;
+    bool flash_has_room = !reclaim_is_evicting() && index_percent_of_limit() < 100;
+    flash_tier.prefers_large =
+        flash_has_room && (large >= all / LARGE_SHARE || all < policy.memory / LARGE_SHARE);
 }
 
 static void demote_if_idle(void *context, struct entry *entry) {
@@ -147,12 +150,19 @@ static void demote_if_idle(void *context, struct entry *entry) {
         *(bool *)context |= flash_demote(entry) == DEMOTION_PUT_OFF;
 }
 
+static bool search_is_due(const struct cache_ctx *ctx) {
+    uint64_t age_ms = (uint64_t)settings.ext_item_age * 1000;
+    uint64_t rest_ms = (upkeep.ended_ms - upkeep.began_ms) * AGING_REST_FACTOR;
+    return ctx->now_ms >= upkeep.ended_ms + MAX(rest_ms, age_ms / SEARCHES_PER_AGE);
+}
+
 /* For ext_item_age. A slice is repeated until none of its items has been put off. */
 static bool demote_idle_items(struct cache_ctx *ctx) {
-    if (settings.ext_item_age == AGE_NEVER || ctx->now_ms < upkeep.search_at_ms)
+    if (settings.ext_item_age == AGE_NEVER || !(upkeep.searching || search_is_due(ctx)))
         return false;
-    if (upkeep.cursor.stripe == 0 && upkeep.cursor.position == 0)
-        upkeep.search_at_ms = ctx->now_ms;
+    if (!upkeep.searching)
+        upkeep.began_ms = ctx->now_ms;
+    upkeep.searching = true;
     struct cache_cursor cursor = upkeep.cursor;
     bool put_off = false;
     flash_clear_busy(ctx);
@@ -165,7 +175,8 @@ static bool demote_idle_items(struct cache_ctx *ctx) {
     if (upkeep.cursor.stripe < stripes.count)
         return true;
     upkeep.cursor = (struct cache_cursor){0};
-    upkeep.search_at_ms = ctx->now_ms + (ctx->now_ms - upkeep.search_at_ms) * AGING_REST_FACTOR;
+    upkeep.searching = false;
+    upkeep.ended_ms = ctx->now_ms;
     return false;
 }
 
@@ -251,6 +262,7 @@ bool flash_open(void) {
         !index_init(set_aside))
         return log_failure("cannot set up the flash tier: %m");
     limit_index();
+    review_ram();
     return reclaim_start();
 }
 

@@ -61,6 +61,15 @@ def test_values_flags_and_ttls_arrive(pair):
         assert describe(target, key) == expected == describe(source, key)
 
 
+def test_flashed_items_arrive(public_folder, start):
+    source, target = start("-o", f"ext_path={public_folder}/flash:16m,ext_item_age=0"), start()
+    items = {key.encode(): key.encode() * 100 for key in ITEMS}
+    source.connect().set_many(items.items())
+    wait_until(lambda: source.stats()["extstore_objects_used"] > len(items) - 100)
+    mcctl("copy", "--once", source.server, target.server)
+    assert target.connect().get_many(items) == items
+
+
 def test_every_kind_of_change_reaches_the_copy(pair, launch):
     changes = ["set {} 5 0 1\r\n7", "replace {} 0 0 1\r\n7", "append {} 0 0 1\r\n7", "delete {}",
                "prepend {} 0 0 1\r\n7", "incr {} 5", "decr {} 5", "touch {} 9000", "touch {} -1",
