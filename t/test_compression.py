@@ -58,6 +58,13 @@ def fill(client):
                timeout=60)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def needs_zstd():
+    with Daemon() as daemon:
+        if daemon.stats("settings")["compress"] == "off":
+            pytest.skip("compression is not supported by this build")
+
+
 @pytest.fixture(scope="module")
 def full():
     port = free_port()
