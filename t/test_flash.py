@@ -257,6 +257,8 @@ def test_compressed_values_stay_so_on_flash_and_through_a_restart(start_flash, p
     flags = ("-m", 8, "-e", public_folder / "saved")
     daemon = start_flash(*flags)
     client = daemon.connect()
+    if client.stats("settings")["compress"] == "off":
+        pytest.skip("built without compression")
     items = {}
 
     def store_more():

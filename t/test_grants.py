@@ -260,6 +260,8 @@ def test_a_compression_dictionary_serves_one_team_alone(start, passwords, prefix
     record = b'{"secret": "%b", "id": %%f}' % base64.b64encode(rng.randbytes(600))
     grants = grant_flags(["boss=admin", f"reader=write:{prefix}"])
     boss = log_in(start("-Y", passwords, "-m", 8, *grants), "boss")
+    if boss.stats("settings")["compress"] == "off":
+        pytest.skip("built without compression")
     wait_until(lambda: work_until_small("app:b:guess" if is_shared else "app:a:guess"))
     assert is_shared or not any(is_small("app:b:guess") for _ in range(5))
 

@@ -92,3 +92,10 @@ uint32_t app_find_compressed(const struct application *app, uint32_t first) {
         assert_true(++id < first + 100000);
     return id;
 }
+
+void assert_no_dictionary_leaks(void) {
+    assert_true(cache_flush(ctx, 0));
+    pass_seconds(2);
+    settle();
+    assert_int_equal(COUNTED(dictionaries) + COUNTED(dictionary_bytes), 0);
+}

@@ -37,3 +37,6 @@ uint64_t app_dictionaries(const struct application *app, uint32_t keys);
 
 /* The first compressed id from `first` on. */
 uint32_t app_find_compressed(const struct application *app, uint32_t first);
+
+/* Flushes the cache, and fails the test if a hold that was never released keeps a dictionary. */
+void assert_no_dictionary_leaks(void);

@@ -99,6 +99,7 @@ TEST(compression_survives_any_failure) {
         countdown = 0;
         assert_true(spare == 0 || (COUNTED(compressions) > 0 && COUNTED(decompressions) > 0));
         assert_intact();
+        assert_no_dictionary_leaks();
         close_cache();
         assert_int_equal(mapped_bytes, 0);
     }

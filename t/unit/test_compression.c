@@ -100,10 +100,15 @@ TEST(the_hottest_items_become_plain_again) {
     assert_true(app_count_compressed(&users, 20) <= 5);
 }
 
-TEST(plain_items_take_a_small_share_however_many_hits_there_are) {
+TEST(plain_items_take_a_small_share_however_many_have_been_hot) {
     open_compressing(LIMIT);
-    app_run(&users, 3 * FITS_COMPRESSED, 10 * FITS_COMPRESSED);
-    assert_true(COUNTED(decompressed_items) * RECORD > LIMIT / 8);
+    app_run(&users, 3 * FITS_COMPRESSED, 4 * FITS_COMPRESSED);
+    for (uint32_t id = 0; id < 4000; id++) {
+        for (int hit = 0; hit < 30; hit++)
+            app_fetch(&users, id);
+        app_run(&users, 3 * FITS_COMPRESSED, 2);
+    }
+    assert_true(COUNTED(decompressed_items) * RECORD > LIMIT / 4);
     assert_in_range((GROUP_COUNTED(curr_items) - COUNTED(compressed_items)) * RECORD, 1,
                     LIMIT / 12);
 }
@@ -349,7 +354,7 @@ int main(void) {
         CACHE_TEST(a_flood_under_its_own_prefix_stays_plain_beside_values_that_are_read),
         CACHE_TEST(values_that_do_not_shrink_are_left_alone),
         CACHE_TEST(the_hottest_items_become_plain_again),
-        CACHE_TEST(plain_items_take_a_small_share_however_many_hits_there_are),
+        CACHE_TEST(plain_items_take_a_small_share_however_many_have_been_hot),
         CACHE_TEST(a_key_that_is_written_often_is_not_compressed_each_time),
         CACHE_TEST(several_kinds_are_learned_at_once_under_one_prefix),
         CACHE_TEST(prefixes_whose_values_look_alike_share_a_dictionary),

@@ -3,7 +3,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "t/unit/fixture.h"
+#include "t/unit/application.h"
 #include "t/unit/history.h"
 
 /* Each racer has a lane for its calls. It and the housekeeper have one more, for their evictions.
@@ -198,6 +198,7 @@ TEST(so_they_do_while_items_are_compressed_and_expanded) {
     settings.compress = true;
     race_and_check();
     assert_true(COUNTED(compressions) > 0 && COUNTED(decompressed_items) > 0);
+    assert_no_dictionary_leaks();
 }
 #endif
 

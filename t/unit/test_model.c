@@ -1,5 +1,5 @@
 /* Random operations, each compared with what a plain map would do. */
-#include "t/unit/fixture.h"
+#include "t/unit/application.h"
 
 #define KEYS 1000
 #define STEPS 20000
@@ -171,6 +171,7 @@ TEST(so_is_a_full_cache_that_compresses) {
     assert_true(GROUP_COUNTED(evictions) > 0);
     assert_true(COUNTED(compressions) > 100 && COUNTED(decompressions) > 100);
     assert_true(COUNTED(decompressed_items) > 10);
+    assert_no_dictionary_leaks();
 }
 #endif
 
