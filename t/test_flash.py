@@ -234,8 +234,8 @@ def test_dumps_and_flush_prefix_see_both_tiers(start_flash):
     assert sorted(line.split()[0][4:].replace(b"%3A", b":") for line in lines) == sorted(items)
     flashed = [line for line in lines if re.search(rb" ext_page=\d+ ext_offset=\d+", line)]
     assert 4000 < len(flashed) < len(lines)
-    sizes = {re.search(rb"size=\d+", line)[0] for line in lines if re.match(rb"key=a%3A\d{4}", line)}
-    assert len(sizes) == 1
+    alike = [line for line in lines if re.match(rb"key=a%3A\d{4}", line)]
+    assert len({re.search(rb"size=\d+", line)[0] for line in alike}) == 1
     assert client.ask("flush_prefix a:") == b"DELETED 5000"
     assert read_all(client, items) == items_of(3000, 3000, prefix="b:")
 

@@ -435,15 +435,12 @@ void index_sweep(const struct stripe *stripe, uint64_t now, index_filter *keep, 
     for (uint32_t slot = 0; slot < slots_of(column);) {
         struct flash_entry *entry = slot_at(column, slot);
         __builtin_prefetch(entry + 4 * grid.pitch);
-        if (entry->unit == 0) {
-            slot++;
-        } else if (!flash_entry_has_expired(entry, now) &&
-                   (!keep || keep(context, stripe, entry))) {
+        bool stays = entry->unit == 0 || (!flash_entry_has_expired(entry, now) &&
+                                          (!keep || keep(context, stripe, entry)));
+        if (stays)
             note_expiry(column, entry);
+        if (stays || !remove_slot(column, slot))
             slot++;
-        } else if (!remove_slot(column, slot)) {
-            slot++;
-        }
     }
 }
 

@@ -294,7 +294,7 @@ void reclaim_wake(void) {
 }
 
 void reclaim_note_hits(size_t bytes) {
-    if ((reclaim.bytes_hit += bytes) < load_relaxed(&policy.memory))
+    if (atomic_fetch_add(&reclaim.bytes_hit, bytes) < load_relaxed(&policy.memory))
         return;
     reclaim.bytes_hit = 0;
     reclaim.cooling = true;

@@ -41,8 +41,9 @@ static size_t rescue_one(const struct rescue *rescue, struct str bytes, struct c
     struct stats *stats = &ctx->stats;
     struct record record;
     struct write_room copy;
-    bool intact = record_parse(bytes, place, &record) && record_size(&record) <= bytes.len;
-    if (!intact && bytes.len > 0)
+    bool intact =
+        bytes.at && record_parse(bytes, place, &record) && record_size(&record) <= bytes.len;
+    if (!intact && bytes.at)
         device_report(DEVICE_READ, rescue->address, EBADMSG);
     if (!intact ||
         appender_reserve(STREAM_RESCUED, record_size(&record), &copy) != WRITE_RESERVED) {

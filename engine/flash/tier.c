@@ -18,8 +18,8 @@
 #define LARGE_SHARE 4
 
 #define REVIEW_MS 100
-/* The search for idle items rests this many times as long as it takes. */
-#define AGING_REST_FACTOR 4
+/* Searches for idle items look at no more than this many a millisecond, on average. */
+#define ITEMS_PER_MS 2000
 #define SEARCHES_PER_AGE 8
 #define AGE_NEVER UINT32_MAX
 
@@ -28,7 +28,7 @@ static struct {
     uint64_t review_at_ms;
     struct cache_cursor cursor; /* of the search for idle items */
     bool searching;
-    uint64_t began_ms, ended_ms; /* of that search, or of the last */
+    uint64_t began_ms, items_seen; /* of that search, or of the last */
 } upkeep;
 
 bool cache_check_flash(const struct settings *next, struct buf *why) {
@@ -145,6 +145,7 @@ static void review_ram(void) {
 
 static void demote_if_idle(void *context, struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
+    upkeep.items_seen++;
     if (!flash_is_busy(ctx) && item_fate(ctx, entry->stripe, entry->item) == LOOKUP_FOUND &&
         seconds_since(ctx, item_meta(entry->item).accessed) >= settings.ext_item_age)
         *(bool *)context |= flash_demote(entry) == DEMOTION_PUT_OFF;
@@ -152,17 +153,19 @@ static void demote_if_idle(void *context, struct entry *entry) {
 
 static bool search_is_due(const struct cache_ctx *ctx) {
     uint64_t age_ms = (uint64_t)settings.ext_item_age * 1000;
-    uint64_t rest_ms = (upkeep.ended_ms - upkeep.began_ms) * AGING_REST_FACTOR;
-    return ctx->now_ms >= upkeep.ended_ms + MAX(rest_ms, age_ms / SEARCHES_PER_AGE);
+    uint64_t period_ms = MAX(upkeep.items_seen / ITEMS_PER_MS, age_ms / SEARCHES_PER_AGE);
+    return ctx->now_ms >= upkeep.began_ms + period_ms;
 }
 
 /* For ext_item_age. A slice is repeated until none of its items has been put off. */
 static bool demote_idle_items(struct cache_ctx *ctx) {
     if (settings.ext_item_age == AGE_NEVER || !(upkeep.searching || search_is_due(ctx)))
         return false;
-    if (!upkeep.searching)
+    if (!upkeep.searching) {
+        upkeep.searching = true;
         upkeep.began_ms = ctx->now_ms;
-    upkeep.searching = true;
+        upkeep.items_seen = 0;
+    }
     struct cache_cursor cursor = upkeep.cursor;
     bool put_off = false;
     flash_clear_busy(ctx);
@@ -176,7 +179,6 @@ static bool demote_idle_items(struct cache_ctx *ctx) {
         return true;
     upkeep.cursor = (struct cache_cursor){0};
     upkeep.searching = false;
-    upkeep.ended_ms = ctx->now_ms;
     return false;
 }
 
