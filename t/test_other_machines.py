@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from harness import KB, MB, MEMCACHED, SANITIZED, run, wait_until
+from harness import KB, MB, MEMCACHED, ROOT, SANITIZED, STOCK_MEMCACHED, run, wait_until
 
 CAP_IPC_LOCK = 14
 NOISE = random.Random(0).randbytes(10 * KB)
@@ -104,3 +104,12 @@ def test_under_a_limit_on_locked_memory_it_says_so_and_serves(start, unprivilege
     daemon = start("-k", **unprivileged)
     fill(daemon, 10)
     assert "-k: memory is not locked" in daemon.stderr
+
+
+def test_manual_names_each_flag_to_remove_before_going_back():
+    advice = (ROOT / "doc/installing.md").read_text().partition("## Going back")[2]
+    # Stock reads its flags in order, and stops at -V.
+    refused = [flag for flag in re.findall(r"^ +(--[\w-]+)=", run(MEMCACHED, "-h").stdout, re.M)
+               if "unrecognized" in run(STOCK_MEMCACHED, flag, 1, "-V", check=False).stderr]
+    assert "--metrics" in refused
+    assert [flag for flag in refused if f"`{flag}`" not in advice] == []
