@@ -138,9 +138,9 @@ struct stripe *assoc_stripe_of(const struct bucket *bucket);
 struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
                         struct slot *slot);
 
-/* The same without the lock, which was at `version`. It finds nothing if the stripe has changed.
- * The item that it finds was the key's at that version, and can be read, but may be anything by
- * now. */
+/* The same without the lock, which was at `version`. The address in `found` is safe to read, but
+ * the stripe may change at any moment. So neither a hit nor a miss can be trusted until the caller
+ * has checked the version again. */
 struct slot assoc_find_unlocked(const struct stripe *stripe, uint32_t version, uint64_t hash,
                                 struct str key, struct item **found);
 

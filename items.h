@@ -75,24 +75,28 @@ struct item {
     uint16_t inline_length : 12; /* of the part of the value that is in this chunk */
     uint16_t marks : 4;
     uint32_t expires;
-    uint64_t
-        stamp; /* the serial, above the second of the last access, which wraps after 194 days */
+    /* The high bits are the serial. The low bits are the second of the last access, which wraps
+     * after 194 days. */
+    uint64_t stamp;
     char bytes[];
 };
 
+/* A chunk that holds a part of a large value. */
 struct piece {
     uint8_t kind : 2;
     uint8_t cls;
     uint16_t length;
     struct item *owner;
     struct piece *next;
-    /* Where the pieces after that were put, so that a walk's cache misses overlap. Only hints. */
+    /* Where the three pieces after `next` were first put, in units of item_chunk_max. They are only
+     * prefetched, so it does no harm if they have moved. */
     uint32_t later[3];
     char bytes[];
 };
 
 #pragma pack(pop)
 
+/* The optional field of an item that has pieces. */
 struct chain {
     struct piece *first; /* the smaller pieces come first */
     uint32_t length;     /* of the whole value */
@@ -122,7 +126,7 @@ struct item_spec {
     uint32_t packing; /* of that value */
 };
 
-/* What decides an item's chunks. */
+/* All that decides which chunks an item needs. */
 struct item_shape {
     uint32_t value_length;
     uint8_t key_length;
@@ -219,7 +223,7 @@ ALWAYS_INLINE unsigned item_class(const struct item *item) {
     return slabs_class_for(item_overhead(item) + item->inline_length);
 }
 
-/* The size group of an item of `size` bytes. */
+/* The size group of an item of `size` bytes. Statistics show a group as a slab class. */
 ALWAYS_INLINE unsigned item_group(size_t size) {
     return slabs
         .group[size > slabs.item_chunk_max ? slabs.first_piece_class : slabs_class_for(size)];
@@ -288,7 +292,8 @@ void item_fill(struct item *item, const struct item_spec *spec, struct item_shap
 /* The same for an unlinked item, with `kept` in place of the value of the spec's `kept`. */
 void item_fill_from(struct item *item, const struct item_spec *spec, struct value_cursor kept);
 
-/* Writes all of an item but its value, which is never to be read, into memory that is no chunk. */
+/* Builds a stand-in for an item on flash, in the caller's memory. It has the key, the fields and
+ * the value's length, but no value. */
 void item_init_hollow(struct item *item, const struct item_spec *spec);
 
 /* Whether the item has the optional fields that `meta` needs. */
@@ -303,7 +308,8 @@ void item_move_piece(struct item *item, const struct piece *piece, struct piece 
 
 /* Stripes */
 
-/* One lock, and what it guards beside its items and their buckets. Hold one stripe at a time. */
+/* A stripe's lock guards the keys that hash to it: their items, their buckets, and these fields. A
+ * thread holds one stripe at a time. */
 struct stripe {
     struct lock lock;
     uint32_t flush_epoch;    /* the last flush that it has noticed */

@@ -17,13 +17,15 @@
 #define CHUNK_MIN 24
 /* What a page costs beside itself: its struct page, and the crawler's note of it. */
 #define PAGE_BOOKKEEPING 32
-/* The threads' caches together hold at most this fraction of the limit. */
+/* The threads' caches together hold at most 1/CACHED_SHARE of the limit. */
 #define CACHED_SHARE 32
+/* How many of a class's pages are compared to find the emptiest. */
 #define DRAIN_CANDIDATES 16
 
 #define NO_PAGE UINT32_MAX
 #define NO_CLASS UINT8_MAX
 
+/* The start of a free chunk. The zeros keep a page scan from taking it for an item. */
 struct free_chunk {
     uint64_t zero;
     uint16_t next; /* offset in the page */
@@ -55,7 +57,8 @@ static struct slab_class classes[SLAB_CLASSES_MAX];
 static struct chunk_cache *all_caches;
 static struct page *pages;
 
-/* A bit for each class that has chunks to spare. Rarely changes, so it is cheap to poll. */
+/* A bit for each class that has enough free chunks to give up a page. It rarely changes, so it is
+ * cheap to poll. */
 static _Atomic uint64_t spare_classes[SLAB_CLASSES_MAX / 64];
 
 static struct {
@@ -98,7 +101,8 @@ static uint32_t extend_arena(void) {
     if (!region_extend(&pool.arena, offset + 2 * slabs.page_size) ||
         !region_extend(&pool.page_table, (page + 1) * sizeof *pages))
         return NO_PAGE;
-    /* A huge page is resident all at once, so it suits neither a small cache nor a full one. */
+    /* A huge page becomes resident all at once. So none is used for the first items, or when the
+     * budget is nearly spent. */
     size_t room = (size_t)(pool.allowed - MIN(pool.allowed, pool.resident)) << slabs.page_shift;
     if (offset >= 2 * HUGE_PAGE && offset % HUGE_PAGE == 0 && room >= 2 * HUGE_PAGE)
         region_prefer_huge(&pool.arena, offset, HUGE_PAGE);
@@ -144,7 +148,8 @@ static void pool_put(uint32_t page) {
     pthread_mutex_unlock(&pool.lock);
 }
 
-/* Where several of our pages share one of the system's, the last of them takes it along. */
+/* Gives a page's memory back to the system. If several of our pages lie in one system page, that
+ * happens when the last of them is released. */
 static void put_released(uint32_t page) {
     push_page(&pool.released, page);
     pages[page].released = true;
@@ -217,11 +222,13 @@ size_t slabs_room(void) {
 
 /* Classes. The caller holds the class's lock. */
 
-/* Half a page more than a move needs, or a class would lose each new page straight away. */
+/* Giving up a page takes a page's worth of free chunks. This asks for half a page more, or a class
+ * would lose each new page straight away. */
 static bool has_spare(const struct slab_class *cls) {
     return cls->free_count >= cls->per_page + cls->per_page / 2;
 }
 
+/* First updates the two hints that other threads read without the lock. */
 static void unlock_class(struct slab_class *cls) {
     size_t index = (size_t)(cls - classes);
     uint64_t bit = (uint64_t)1 << index % 64;
@@ -264,14 +271,15 @@ static bool add_page(struct slab_class *cls) {
 static void *take_chunk(struct slab_class *cls, uint32_t page) {
     struct free_chunk *chunk = (struct free_chunk *)(page_start(page) + pages[page].first_free);
     cls->free_count--;
-    if (--pages[page].free_count == 0) /* as usual in a full cache, which spares a cache miss */
+    if (--pages[page].free_count == 0) /* then the chunk is not read, which saves a cache miss */
         delist_page(cls, page);
     else
         pages[page].first_free = chunk->next;
     return chunk;
 }
 
-/* Puts a page that is on no list where it belongs, and returns whether that is the pool. */
+/* For a page that is on no list. An empty one goes to the pool, and then this returns true. One
+ * with some free chunks joins the class's partial pages. */
 static bool settle_page(struct slab_class *cls, uint32_t page) {
     bool empty = pages[page].free_count == cls->per_page;
     if (empty) {
@@ -312,8 +320,8 @@ static void *refill_cache(struct chunk_cache *cache, unsigned index) {
     void *first = NULL;
     pthread_mutex_lock(&cls->lock);
     if (cls->partial != NO_PAGE || add_page(cls)) {
-        /* In reverse, so that a fresh page is filled from its start; and from each page in turn, so
-         * that the cache misses of their lists overlap. */
+        /* The stack is filled from the top down, so that a fresh page is used from its start. The
+         * chunks come from each page in turn, so that the cache misses overlap. */
         unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
         store_relaxed(&cache->counts[index], (uint8_t)(count - 1));
         for (uint32_t page = cls->partial; count-- > 0;) {
@@ -329,7 +337,8 @@ static void *refill_cache(struct chunk_cache *cache, unsigned index) {
     return first;
 }
 
-/* Returns the chunks in those places to their class. From any thread. */
+/* Returns the chunks in places `from` to `to` - 1 of a stack to their class. Any thread may call
+ * it. */
 static void take_back(struct chunk_cache *cache, unsigned index, unsigned from, unsigned to) {
     struct slab_class *cls = &classes[index];
     pthread_mutex_lock(&cls->lock);
@@ -350,7 +359,7 @@ OUT_OF_LINE void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
     }
     if (!chunk)
         chunk = refill_cache(cache, cls);
-    /* The next has been free for long enough to have left the processor's cache. */
+    /* Prefetches the chunk for the next call, which has probably left the processor's cache. */
     unsigned left = load_relaxed(&cache->counts[cls]);
     const void *next = left > 0 ? load_relaxed(&cache->chunks[cls][left - 1]) : NULL;
     if (next)
@@ -376,6 +385,7 @@ static unsigned count_cached(const struct chunk_cache *cache, unsigned cls) {
     return cached;
 }
 
+/* Takes back every thread's cached chunks of these classes. */
 static void recall(unsigned first_class, unsigned end_class) {
     for (struct chunk_cache *cache = all_caches; cache; cache = cache->next) {
         for (unsigned cls = first_class; cls < end_class; cls++) {
@@ -391,6 +401,8 @@ void slabs_recall_all(void) {
 
 /* Draining */
 
+/* Picks a page to empty, if the class's other pages have room for all that is on it. No more chunks
+ * are handed out from that page. */
 static bool withdraw_page(unsigned index, struct page_view *view) {
     struct slab_class *cls = &classes[index];
     pthread_mutex_lock(&cls->lock);
@@ -489,7 +501,8 @@ static void add_class(size_t size, size_t cached_bytes) {
     };
 }
 
-/* Each class is stretched to the largest size that still puts as many chunks on a page. */
+/* Item classes rise in small steps. Each is stretched to the largest size that still puts as many
+ * chunks on a page. The classes for pieces follow, and double up to a whole page. */
 static void choose_classes(size_t cached_bytes) {
     size_t grain = (size_t)1 << slabs.ref_shift;
     slabs.class_count = 0;
@@ -509,8 +522,8 @@ static void choose_classes(size_t cached_bytes) {
     }
 }
 
-/* Groups are as wide as stock's classes: up to 96 bytes, then a quarter more each. The last is for
- * large values. */
+/* Statistics report our many classes in size groups, which are as wide as memcached's classes: up
+ * to 96 bytes, then a quarter more each. The last group is for large values. */
 static void choose_groups(void) {
     unsigned group = 1;
     size_t top = 96;

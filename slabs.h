@@ -87,8 +87,8 @@ void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk);
 /* Takes back the free chunks that threads hold, so that pages can empty. */
 void slabs_recall_all(void);
 
-/* Emptying a page. slabs_drain_begin() finds a class with a page's worth of free chunks, or a good
- * deal more unless `desperate`, and withdraws one of its pages. The caller moves what lives there
+/* Emptying a page. slabs_drain_begin() finds a class whose free chunks add up to a page and a half,
+ * or to one page if `desperate`, and withdraws one of its pages. The caller moves what lives there
  * to new chunks and hands the old ones to slabs_drain_chunk(). slabs_drain_end() returns whether
  * the page went to the pool. */
 bool slabs_drain_begin(bool desperate, struct page_view *page);
@@ -111,7 +111,8 @@ bool slabs_release_page(void);
 
 /* Every page below this number can be read. */
 uint32_t slabs_page_count(void);
-/* Whether any pointer at all is an even address within those pages. */
+/* Whether this is an even address within those pages. It checks a pointer that was read without a
+ * lock. */
 bool slabs_holds(const void *address);
 struct page_view slabs_view(uint32_t page);
 

@@ -63,7 +63,7 @@ ALWAYS_INLINE void lock_release(struct lock *lock) {
 
 /* Readers */
 
-/* If the lock is held, this is a version that it will never be at again. */
+/* Never waits. If the lock is held, this returns the version before, so lock_is_at() will fail. */
 ALWAYS_INLINE uint32_t lock_version(const struct lock *lock) {
     return atomic_load_explicit(&lock->version, memory_order_acquire) & ~1U;
 }
@@ -74,7 +74,7 @@ ALWAYS_INLINE bool lock_is_at(const struct lock *lock, uint32_t version) {
     return load_relaxed(&lock->version) == version;
 }
 
-/* Takes the lock if that is so, for a reader that finds that it has something to write. */
+/* Takes the lock only if it is still at `version`. For a reader that finds it has to write. */
 ALWAYS_INLINE bool lock_take_at(struct lock *lock, uint32_t version) {
     LOCK_FENCE(memory_order_acquire);
     if (!atomic_compare_exchange_strong(&lock->version, &version, version + 1))

@@ -33,8 +33,7 @@ struct sweep {
     struct victim victims[VICTIMS_WANTED + SWEEP_STRIDE * BUCKET_SLOTS];
 };
 
-/* One thread's share of the counting for a reserve, and what it has seen of that reserve's victims.
- */
+/* One thread's counts for one reserve, and how stale the reserve's latest victims were. */
 struct reserve_tally {
     _Atomic uint64_t bytes, items, evictions;
     uint64_t stalest, stale_enough; /* among this group of victims, and among the last */
@@ -64,7 +63,8 @@ struct cache_ctx {
     struct unsampled unsampled;
     struct sweep sweep;
     struct stats stats;
-    /* For each group: the second of its last eviction here, above how long that item was idle. */
+    /* This thread's last eviction in each size group. The high half is the second when it happened,
+     * and the low half is how long the item had been idle. */
     _Atomic uint64_t last_evictions[STAT_GROUPS];
     struct policy_tally tally;
     struct chunk_cache chunks;

@@ -4,7 +4,7 @@
 #include "engine/scan.h"
 #include "engine/walk.h"
 
-/* The allowance is in cache lines read. */
+/* The allowance (see crawler.h) is counted in cache lines that the crawler may read. */
 #define ALLOWANCE_PER_TICK (1000000 / TICKS_PER_SECOND)
 #define ALLOWANCE_PER_FREED_LINE 64
 #define ALLOWANCE_MAX 4000000
@@ -71,7 +71,8 @@ static void reclaim_expired(struct scan *scan, struct entry *entry, const void *
         page_expiry_note(chunk, expires);
 }
 
-/* Returns what this adds to the allowance. */
+/* Frees the page's items that have expired by the tick `horizon`. Returns the change to the
+ * allowance, which is negative if it read much and freed little. */
 UNLOCKED_HINT static int64_t clear_page(struct cache_ctx *ctx, uint32_t number, uint64_t horizon) {
     page_expiry_clear(number);
     struct page_view page = slabs_view(number);

@@ -58,7 +58,8 @@ void entry_delete(struct entry *entry) {
         unlink_item(entry, NO_GHOST);
 }
 
-/* The ghost takes its hits on flash, so the policy learns of them, and the key keeps its uses. */
+/* The key leaves a ghost. Its hits on flash are counted on that, so the policy learns of them, and
+ * the key keeps its count of uses. */
 void entry_move_out(struct entry *entry) {
     unlink_item(entry, GHOST_EVICTED);
 }
@@ -150,8 +151,8 @@ void entry_count_miss(struct entry *entry) {
         stat_inc(stats, get_misses_expired);
     else if (ghost == GHOST_EVICTED || lasting)
         stat_inc(stats, get_misses_evicted);
-    /* Where the table has forgotten a key, a lasting ghost stands for many that it has forgotten.
-     */
+    /* The table soon loses its ghosts. Lasting ghosts (engine/sizing.h) are a sample of the evicted
+     * keys, so a miss on one stands for many that nobody can count. */
     uint64_t like_it = lasting ? sizing_hit_ghost(entry->ctx, lasting) : 0;
     stat_add(stats, get_misses_evicted_estimate, ghost == GHOST_EVICTED ? 1 : like_it);
 }
@@ -222,7 +223,8 @@ bool entry_fall_short(struct entry *entry, enum shortage shortage) {
     return false;
 }
 
-/* A key keeps its record of use through a new value, and through an eviction. */
+/* Points the key's slot at `item`, and frees the old one. The key keeps its count of uses, from the
+ * old item or from its ghost. */
 static void install(struct entry *entry, struct item *item, size_t size, bool from_ghost) {
     struct item *old = entry->item;
     unsigned uses = old || from_ghost ? history_uses(*slot_history(entry->slot)) : 0;
@@ -241,7 +243,7 @@ static void install(struct entry *entry, struct item *item, size_t size, bool fr
     }
 }
 
-/* For a new key, or a value of another size. */
+/* For every write that cannot simply overwrite a small, plain item of the same shape. */
 static bool write_anew(struct entry *entry, const struct item_spec *spec, struct item_shape shape) {
     struct cache_ctx *ctx = entry->ctx;
     struct item *old = entry->item;
@@ -318,8 +320,8 @@ void entry_repack(struct entry *entry, struct item *item) {
     entry->item = item;
 }
 
-/* For fields that the item has no room for. A write counts the old item out before it counts the
- * new one in, so the dictionary needs another hold meanwhile. */
+/* Rewrites an item that lacks an optional field which `meta` needs. A write releases the old item's
+ * dictionary before the new item holds it, so this holds it in between. */
 RARELY_RUN static bool rewrite_with(struct entry *entry, const struct item_meta *meta) {
     uint32_t packing = item_packing(entry->item);
     struct item_spec spec = {

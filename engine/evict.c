@@ -82,6 +82,7 @@ static void raise_threshold(struct sweep *sweep, size_t buckets) {
     sweep->threshold = (uint32_t)MIN(sweep->threshold + step * buckets, RANK_MAX);
 }
 
+/* Takes back the rise for as many buckets as it should take to free these bytes. */
 static void lower_threshold(struct sweep *sweep, size_t freed) {
     double buckets_paid_for = (double)(freed * ROUNDS_PER_TURNOVER) * (double)assoc_bucket_count() /
                               (double)load_relaxed(&policy.memory);
@@ -90,7 +91,8 @@ static void lower_threshold(struct sweep *sweep, size_t freed) {
     sweep->barren = sweep->barren_at_top = 0;
 }
 
-/* Refills the queue. False once a whole round at the highest threshold has freed nothing. */
+/* Refills the queue of victims. Returns false once a whole round of the table at the highest
+ * threshold has freed nothing. */
 UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
     size_t size = assoc_bucket_count();
     sweep->next_victim = sweep->victim_count = 0;
@@ -117,7 +119,7 @@ UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
 
 /* Evicting them */
 
-/* A reserve keeps no dead item. */
+/* Whether a reserve protects the slot's item. It never protects a dead one. */
 static bool is_reserved(struct cache_ctx *ctx, const struct stripe *stripe, struct slot slot) {
     const struct item *item = bucket_item(slot.bucket, slot.index);
     return unlikely(reserve_count > 0) && item_fate(ctx, stripe, item) == LOOKUP_FOUND &&
@@ -210,8 +212,9 @@ struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape) {
     return item_alloc(shape, &ctx->chunks, evict_for_chunk, ctx);
 }
 
-/* Finds the lowest rank in the key's home bucket, and goes on down the column while all that it has
- * seen is protected. Returns false if all is reserved. The slot is none if one has come free. */
+/* Finds the lowest-ranked item in the key's home bucket. If that is protected, the search goes on
+ * down the column. If it meets a free slot, `lowest` has no bucket and nothing needs to go. Returns
+ * false if every item is reserved. */
 static bool find_neighbour(struct cache_ctx *ctx, const struct stripe *stripe, uint64_t hash,
                            struct slot *lowest) {
     struct bucket *bucket = assoc_home(stripe, hash);

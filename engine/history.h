@@ -10,13 +10,14 @@
 
 #include "base/util.h"
 
-#define POLICY_SIZES                                                                               \
-    16                 /* size classes: half an octave wide up to 1 KB, and an octave from there   \
-                        */
+/* Size classes are half an octave wide up to 1 KB, and an octave from there. They are not the slab
+ * classes. */
+#define POLICY_SIZES 16
 #define POLICY_USES 8  /* the count of uses stops at 7 */
 #define POLICY_AGES 16 /* age classes, which widen with age */
 #define POLICY_STAMPS 512
-/* A kind is a size class together with a count of uses. */
+/* A key's kind is its size class together with its count of uses. Compression's kinds of value are
+ * something else. */
 #define POLICY_KINDS (POLICY_SIZES * POLICY_USES)
 
 /* A history is (size class * POLICY_USES + uses) * POLICY_STAMPS + stamp. */

@@ -67,7 +67,7 @@ void operation_close(struct entry *entry) {
     events_deliver(ctx);
 }
 
-/* Each of the next functions gets what a try lacked. It is called with the stripe locked, and
+/* Each of the next three functions gets what a try lacked. It is called with the stripe locked, and
  * returns with it unlocked. */
 
 /* The new item is filled here too if it is large. But an append leaves that to get_copy(), on the
@@ -86,6 +86,7 @@ static bool get_chunks(struct entry *entry) {
     return item != NULL;
 }
 
+/* Fills the prepared item. If that keeps the old value, the old item is pinned meanwhile. */
 static void get_copy(struct entry *entry) {
     struct prepared *prepared = &entry->prepared;
     struct cache_value kept = {0};

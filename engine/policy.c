@@ -15,7 +15,8 @@
 /* A key is protected until 1/PROTECTED_SHARE of the memory has been stored or read after it. */
 #define PROTECTED_SHARE 4
 
-/* The threads together keep at most a generation's stores from the clock. */
+/* Threads report their bytes to the clock in batches. These are so small that all threads together
+ * never hold back more than one generation. */
 #define REPORT_BYTES_MAX (256 * KB)
 #define REPORTS_PER_GENERATION_MIN 8
 /* A thread that is this many reports behind waits for its turn to report. */
@@ -87,8 +88,8 @@ static void classify_stamps(uint32_t generation) {
     }
 }
 
-/* A key may have been the last of its generation, so only the later generations count against it.
- */
+/* Works out how many ages are protected. A key may have been the last one used in its generation,
+ * so only the bytes of later generations count as used after it. */
 static void protect_recent_keys(void) {
     uint32_t ages = 1;
     for (size_t later = 0; ages < AGE_OLDEST; ages++) {

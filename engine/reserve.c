@@ -157,7 +157,8 @@ static void free_places(const struct reserve *list, unsigned count) {
             freed = true;
         }
     }
-    /* A thread that saw one as taken holds a stripe. After this, none does. */
+    /* A thread reads a place's prefix only while it holds a stripe. So once every stripe has been
+     * locked, no thread still reads a freed place. */
     for (uint32_t i = 0; freed && i < stripes.count; i++) {
         stripe_lock(&stripes.all[i]);
         stripe_unlock(&stripes.all[i]);

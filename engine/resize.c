@@ -56,7 +56,9 @@ static void set_aside(void) {
     slabs_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, rows)));
 }
 
-/* Nothing can evict what is lent, so a limit that left no room for it would empty the cache. */
+/* Eviction cannot free memory that connections hold (engine/loans.h). If they hold more than their
+ * share of a lowered limit, that much is allowed on top, or the cache would empty itself in
+ * vain. */
 static void apply_limit(void) {
     resize.grace = loans_excess();
     slabs_set_limit((size_t)settings.maxbytes + resize.grace);

@@ -2,6 +2,7 @@
 
 #include "engine/events.h"
 
+/* Hashes what seems to be the item's key, and prefetches its bucket. */
 UNLOCKED_HINT static uint64_t glimpse_hash(const struct item *item) {
 #if defined(__SANITIZE_THREAD__)
     /* The sanitizer would report the reads inside hash_key(). */

@@ -32,7 +32,7 @@ _Static_assert(SMALLER + 1 + LARGER <= CACHE_SIZING_POINTS, "a report has room f
 
 static struct lasting_ghost (*lasting_ghosts)[SIZING_GHOSTS_PER_STRIPE];
 
-/* Written once for each sampled eviction or hit, and so needs no lock to be cheap. */
+/* All threads share these. They are written only for a sampled eviction or hit, which is rare. */
 static struct {
     _Atomic uint32_t period;
     _Atomic uint64_t period_bytes;
@@ -192,8 +192,9 @@ static struct lasting_ghost *place_for_ghost(const struct cache_ctx *ctx, uint64
     return place;
 }
 
-/* Gaps are random, and as long on average as a stripe has slots. At that pace the places last for
- * the periods kept. When one is lacking, the next sample stands for this one's evictions too. */
+/* The number of evictions between samples is random, and on average that of a stripe's slots. At
+ * that pace a stripe's few lasting ghosts are enough for PERIODS_KEPT. If it has no room for this
+ * one, the next sample stands for these evictions too. */
 RARELY_RUN void sizing_sample_eviction(struct cache_ctx *ctx, uint64_t hash,
                                        const struct item *item) {
     struct unsampled *unsampled = &ctx->unsampled;

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-/* A value is kept compressed if that saves this fraction of it, and this many bytes. */
+/* A value is kept compressed only if that saves 1/SAVING_SHARE_MIN of it, and SAVING_MIN bytes. */
 #define SAVING_SHARE_MIN 8
 #define SAVING_MIN 16
 

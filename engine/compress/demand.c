@@ -11,15 +11,16 @@
 #define SEPARATE_SHARE 16
 #define SEPARATE_NOTES_MIN 8
 
-/* A kind is worth compressing if it is wanted for this fraction of what it stores, and for this
- * smaller fraction of what all kinds store. Below that it is a flood, or it has all the memory that
- * it can use. */
+/* A kind is worth compressing if its wanted bytes (NOTE_WANTED) are at least 1/WANTED_SHARE_OF_KIND
+ * of the bytes that it stores, and 1/WANTED_SHARE_OF_ALL of what all kinds store. Below that nobody
+ * reads it, or it already has all the memory that it can use. */
 #define WANTED_SHARE_OF_KIND 32
 #define WANTED_SHARE_OF_ALL 256
 #define WANTED_NOTES_MIN 1.5
 
-/* A dictionary is reviewed after this many notes. It is tried against a new one if it leaves this
- * much more than was expected, and given up if it leaves this fraction of the values. */
+/* A dictionary is reviewed after REVIEW_NOTES notes. It is tried against a new one if its output is
+ * WORSE_FACTOR times as large as expected. It is given up if its output is more than LEFT_USELESS
+ * of the plain size. */
 #define REVIEW_NOTES 64
 #define WORSE_FACTOR 1.2
 #define LEFT_USELESS 0.85
@@ -134,7 +135,8 @@ static void add_note(struct kind *kind, const struct traffic_note *note) {
     kind->since_trial += note->weight;
 }
 
-/* Until it has a trial of its own, it uses the dictionary that it has had so far. */
+/* Makes a frequent prefix a kind of its own. Until its first trial, it keeps the dictionary of the
+ * kind without a prefix. */
 static void separate_if_frequent(struct kind *kind, const struct traffic_note *note) {
     double traffic = kind->stored + kind->wanted;
     if (traffic * SEPARATE_SHARE < demand.stored + demand.wanted ||

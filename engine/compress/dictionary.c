@@ -3,7 +3,7 @@
 #include "base/grants.h"
 #include "base/settings.h"
 
-/* Dictionaries take at most this fraction of the memory. */
+/* Dictionaries take at most 1/MEMORY_SHARE of the memory. */
 #define MEMORY_SHARE 6
 /* How long a current dictionary may wait for its first item. */
 #define UNUSED_SECONDS_MAX 10

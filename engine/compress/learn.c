@@ -7,8 +7,8 @@
 #include "engine/compress/train.h"
 #include "engine/describe.h"
 
-/* Trials begin when no more than this fraction of the memory is free, so that a dictionary is ready
- * when the rest has gone. */
+/* Trials begin when only 1/FREE_SHARE of the memory is free, so that a dictionary is ready by the
+ * time the cache is full. */
 #define FREE_SHARE 8
 
 /* A dictionary's content is this fraction of the memory, within bounds. Past the upper one, values
@@ -31,11 +31,11 @@
 #define BUCKETS_PER_STEP 64
 #define BUCKETS_PER_PASS (32 * 1024)
 
-/* Fractions of a kind's bytes. It is compressed if no more than the first is left. Training is not
- * tried if a quick estimate leaves more than the second. */
+/* "Left" is the compressed size divided by the plain size. A kind is compressed only if that is at
+ * most LEFT_MAX. No dictionary is trained if a quick estimate is above LEFT_HOPELESS. */
 #define LEFT_MAX 0.75
 #define LEFT_HOPELESS 0.9
-/* A dictionary replaces another only if it leaves this much of what that does. */
+/* A dictionary replaces another only if its output is smaller by this factor. */
 #define BETTER_FACTOR 0.95
 /* On short values the thorough level is slower, so it has to beat the quick one by this much. */
 #define SHORT_MAX (2 * KB)

@@ -11,7 +11,8 @@ struct item_version repack_version(const struct entry *entry) {
     };
 }
 
-/* Every new value has a new serial, except that of an emptied item, which has another shape. */
+/* The serial changes with every new value, except when a delete empties the value. Comparing the
+ * shape catches that case. */
 bool repack_lock(struct cache_ctx *ctx, const struct item_version *version, struct entry *entry) {
     struct stripe *stripe = stripe_for(version->hash);
     struct slot slot;

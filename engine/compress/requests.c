@@ -3,8 +3,9 @@
 #include "engine/events.h"
 #include "engine/evict.h"
 
-/* One use in this many of a compressed item that seems hot makes it plain. Compressing it again
- * costs about as much as four hits, so chance has to sort out those that are hot enough. */
+/* Promotion makes a compressed item plain. It pays only for a really hot item, because compressing
+ * it again costs about as much as four hits. So an item that seems hot is promoted at random, on
+ * one use in this many. */
 #define USES_PER_PROMOTION 16
 
 /* A hit after this many generations would probably have been a miss with much less memory. */

@@ -9,7 +9,7 @@
 #include "engine/compress/repack.h"
 #include "engine/rebalance.h"
 
-/* The hand pays its way where it saves this fraction of the memory that it passes. */
+/* The hand keeps its credit level if it saves 1/PLAIN_SHARE of the memory that it passes. */
 #define PLAIN_SHARE 32
 /* Each step gives it this much, so that it never quite stops. */
 #define CREDIT_PER_STEP 256
@@ -21,9 +21,11 @@
 #define BUCKETS_PER_JUMP 32
 #define PREFETCH_AHEAD 2
 
+/* How far the pages may exceed their budget while an item exists in both forms. */
 #define OVERDRAFT_MAX (2 * CODEC_VALUE_MAX)
 
-/* After a step, stores of this fraction of the memory take it for granted that memory is short. */
+/* After a step, the thread compresses new values as they are stored, until they add up to
+ * 1/PRESSURE_SHARE of the memory. */
 #define PRESSURE_SHARE 256
 
 /* One item */
@@ -59,8 +61,8 @@ static void repay_pages(struct compress_state *state) {
     state->borrowed_pages = 0;
 }
 
-/* Nothing is evicted for it. It takes a page that plain items have left behind, or borrows one
- * against the memory that this item is about to free. */
+/* Finds a chunk for the compressed item without evicting. It empties a page of another class if it
+ * can. Otherwise it borrows one beyond the budget, since the plain item is about to be freed. */
 static void *find_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
