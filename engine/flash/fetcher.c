@@ -139,8 +139,6 @@ static struct fetch plan(struct fetch_request request) {
 
 static struct fetch *enqueue(struct fetcher *fetcher, struct fetch_set *set, struct fetch planned) {
     struct fetch *oldest = LIST_MEMBER(set->fetches.first, struct fetch, in_set);
-    if (oldest && set->count == FETCHES_PER_SET)
-        abandon(fetcher, oldest);
     struct fetch *fetch = malloc(sizeof *fetch);
     if (!fetch)
         return NULL;
@@ -150,6 +148,8 @@ static struct fetch *enqueue(struct fetcher *fetcher, struct fetch_set *set, str
     list_append(&set->fetches, &fetch->in_set);
     list_append(&fetcher->queued, &fetch->in_fetcher);
     fetcher->promised += memory_for(fetch);
+    if (oldest && set->count > FETCHES_PER_SET)
+        abandon(fetcher, oldest);
     schedule(fetcher);
     return fetch;
 }
