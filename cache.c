@@ -183,8 +183,8 @@ static void count_get(struct entry *entry, const struct get_req *req, const stru
         ANNOUNCE(entry, EVENT_GET);
 }
 
-OUT_OF_LINE HOT_PATH static enum cache_status
-locked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit) {
+static enum cache_status locked_get(struct cache_ctx *ctx, const struct get_req *req,
+                                    struct cache_hit *hit) {
     struct entry entry;
     enum cache_status status;
     operation_open(&entry, ctx, req->key);
@@ -211,17 +211,30 @@ locked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *h
     return expands ? compress_finish_read(ctx, &hit->value) : status;
 }
 
+OUT_OF_LINE HOT_PATH static enum cache_status
+unusual_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit) {
+    return locked_get(ctx, req, hit);
+}
+
 HOT_PATH enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
                                      struct cache_hit *hit) {
-    if (likely(unlocked_get(ctx, req, hit)))
-        return CACHE_OK;
+    enum cache_status status;
+    if (likely(unlocked_get(ctx, req, hit, &status)))
+        return status;
     /* Only copies have their address passed on, so the caller's own can stay in registers. */
     struct get_req req_copy = *req;
     struct cache_hit hit_copy;
-    enum cache_status status = locked_get(ctx, &req_copy, &hit_copy);
+    status = unusual_get(ctx, &req_copy, &hit_copy);
     if (status == CACHE_OK)
         *hit = hit_copy;
     return status;
+}
+
+HOT_PATH enum cache_status cache_touch(struct cache_ctx *ctx, const struct cache_key *key,
+                                       int64_t exptime) {
+    struct cache_hit unused;
+    return locked_get(ctx, &(struct get_req){.key = key, .touch = true, .exptime = exptime},
+                      &unused);
 }
 
 /* Store */

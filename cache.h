@@ -174,6 +174,9 @@ struct get_req {
 enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
                             struct cache_hit *hit);
 
+/* A get with `touch`, for a caller that wants nothing of the item. */
+enum cache_status cache_touch(struct cache_ctx *ctx, const struct cache_key *key, int64_t exptime);
+
 /* Writing */
 
 /* The item after a change that succeeded. */

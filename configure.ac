@@ -26,6 +26,9 @@ QS_ADD_FLAGS([EXTRA_LDFLAGS], [-Wl,-z,stack-size=0x800000])
 # A distribution may have chosen its own level, and the sanitizers do better without.
 AS_CASE(["$CPPFLAGS $CFLAGS"], [*_FORTIFY_SOURCE*|*-fsanitize=*], [],
   [QS_ADD_FLAGS([FORTIFY_CPPFLAGS], [-D_FORTIFY_SOURCE=2])])
+# On x86, gcc clears a struct of 100 bytes with an instruction that takes longer to start than a
+# loop takes to finish.
+QS_ADD_FLAGS([EXTRA_CFLAGS], [[-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign]])
 # A request crosses many small files; link-time optimisation makes one path of them.
 AS_CASE(["$CC $CFLAGS"], [*clang*|*-fsanitize=*|*-fno-lto*], [],
   [QS_ADD_FLAGS([EXTRA_CFLAGS], [-flto=auto])])

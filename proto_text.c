@@ -108,11 +108,11 @@ void text_login(struct session *session, struct request *request) {
     answer(session, request, granted ? "STORED" : "CLIENT_ERROR authentication failure");
 }
 
-HOT_PATH static void text_touch(struct session *session, struct request *request) {
-    struct get_req touch = {.key = &request->key, .touch = true};
-    struct cache_hit hit;
-    if (parse_exptime(request->args[1], &touch.exptime))
-        answer_status(session, request, cache_get(session->ctx, &touch, &hit), "TOUCHED");
+static void text_touch(struct session *session, struct request *request) {
+    int64_t exptime;
+    if (parse_exptime(request->args[1], &exptime))
+        answer_status(session, request, cache_touch(session->ctx, &request->key, exptime),
+                      "TOUCHED");
     else
         answer(session, request, BAD_EXPTIME);
 }

@@ -60,6 +60,16 @@ void entry_announce_lookup(struct entry *entry);
 void entry_at(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe, struct slot slot,
               uint64_t hash);
 
+/* The same for a key that the locked stripe does not have. It serves only for recording a miss. */
+ALWAYS_INLINE void entry_absent(struct entry *entry, struct cache_ctx *ctx, struct stripe *stripe,
+                                const struct cache_key *key) {
+    entry->ctx = ctx;
+    entry->stripe = stripe;
+    entry->key = *key;
+    entry->item = NULL;
+    entry->lookup = LOOKUP_ABSENT;
+}
+
 /* For an item that changes. */
 uint64_t entry_new_serial(struct entry *entry);
 

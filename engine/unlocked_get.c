@@ -32,27 +32,26 @@ ALWAYS_INLINE const char *describe(const struct cache_ctx *ctx, const struct sig
 
 static bool copy_hit(struct cache_ctx *ctx, const struct get_req *req, struct sighting *seen,
                      struct cache_hit *hit) {
-    const struct cache_key *key = req->key;
-    struct stripe *stripe = seen->stripe;
-    /* A flush takes effect in a stripe when that is next locked. */
-    if (unlikely(stripes.flush_epoch != stripe->flush_epoch))
-        return false;
-    seen->slot = assoc_find_unlocked(stripe, seen->version, key->hash, key->name, &seen->item);
-    if (!seen->slot.bucket)
-        return false;
     seen->history = *slot_history(seen->slot);
     /* Most items have no optional field, and the compiler makes a much shorter copy for those. */
     const char *value = likely(seen->item->extras == 0) // NOLINT(bugprone-branch-clone)
                             ? describe(ctx, seen, &hit->item)
                             : describe(ctx, seen, &hit->item);
-    if (unlikely(!value || hit->item.stale || !lock_is_at(&stripe->lock, seen->version)))
+    if (unlikely(!value || hit->item.stale || !lock_is_at(&seen->stripe->lock, seen->version)))
         return false;
     if (req->with_value)
         str_copy(ctx->value_buffer, (struct str){value, hit->item.length});
     return true;
 }
 
-/* Takes the lock, if the stripe is still as it was seen, to record the hit. */
+static void unlock_after_recording(struct cache_ctx *ctx, struct stripe *stripe) {
+    stripe_unlock(stripe);
+    if (policy_keep_up(&ctx->tally))
+        sizing_survey();
+}
+
+/* The next two take the lock if the stripe is still as it was seen, and otherwise return false. */
+
 static bool record_hit(struct cache_ctx *ctx, const struct get_req *req,
                        const struct sighting *seen) {
     if (!lock_take_at(&seen->stripe->lock, seen->version))
@@ -62,28 +61,30 @@ static bool record_hit(struct cache_ctx *ctx, const struct get_req *req,
     compress_note_read(&entry);
     entry_note_demand(&entry);
     entry_note_access(&entry, MARK_FETCHED);
-    stripe_unlock(seen->stripe);
-    if (policy_keep_up(&ctx->tally))
-        sizing_survey();
+    unlock_after_recording(ctx, seen->stripe);
     return true;
 }
 
-bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit) {
-    if (!is_plain_get(ctx, req))
+/* A key that is not in RAM may be on flash, which only an operation under the lock can reach. */
+static bool record_miss(struct cache_ctx *ctx, const struct get_req *req,
+                        const struct sighting *seen) {
+    if (unlikely(ctx->flash) || !lock_take_at(&seen->stripe->lock, seen->version))
         return false;
-    struct sighting seen = {.stripe = stripe_for(req->key->hash)};
-    seen.version = lock_version(&seen.stripe->lock);
-    UNLOCKED_READS_BEGIN();
-    bool copied = copy_hit(ctx, req, &seen, hit);
-    UNLOCKED_READS_END();
-    if (!copied)
-        return false;
+    struct entry entry;
+    entry_absent(&entry, ctx, seen->stripe, req->key);
+    entry_note_demand(&entry);
+    entry_count_miss(&entry);
+    unlock_after_recording(ctx, seen->stripe);
+    return true;
+}
 
-    if (history_is_current(seen.history) && hit->item.fetched && hit->item.idle == 0) {
-        if (!lock_is_at(&seen.stripe->lock, seen.version))
+static bool finish_hit(struct cache_ctx *ctx, const struct get_req *req,
+                       const struct sighting *seen, struct cache_hit *hit) {
+    if (history_is_current(seen->history) && hit->item.fetched && hit->item.idle == 0) {
+        if (!lock_is_at(&seen->stripe->lock, seen->version))
             return false;
-        policy_count_hit(&ctx->tally, seen.history);
-    } else if (!record_hit(ctx, req, &seen)) {
+        policy_count_hit(&ctx->tally, seen->history);
+    } else if (!record_hit(ctx, req, seen)) {
         return false;
     }
     hit->item.key = req->key->name;
@@ -91,7 +92,27 @@ bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache
     hit->earlier_expires = hit->item.expires;
     hit->won = false;
     group_inc(&ctx->stats, hit->item.group, get_hits);
+    return true;
+}
+
+bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit,
+                  enum cache_status *status) {
+    if (!is_plain_get(ctx, req))
+        return false;
+    const struct cache_key *key = req->key;
+    struct sighting seen = {.stripe = stripe_for(key->hash)};
+    seen.version = lock_version(&seen.stripe->lock);
+    UNLOCKED_READS_BEGIN();
+    /* A flush takes effect in a stripe when that is next locked in the ordinary way. */
+    bool flush_is_due = stripes.flush_epoch != seen.stripe->flush_epoch;
+    seen.slot = assoc_find_unlocked(seen.stripe, seen.version, key->hash, key->name, &seen.item);
+    bool found = seen.slot.bucket != NULL;
+    bool usable = !flush_is_due && (!found || copy_hit(ctx, req, &seen, hit));
+    UNLOCKED_READS_END();
+    if (!usable || !(found ? finish_hit(ctx, req, &seen, hit) : record_miss(ctx, req, &seen)))
+        return false;
+    *status = found ? CACHE_OK : CACHE_NOT_FOUND;
     if (events_sample_is_due(ctx))
-        events_send_sample(ctx, req->key->name, hit->item.length);
+        events_send_sample(ctx, key->name, found ? hit->item.length : 0);
     return true;
 }

@@ -9,11 +9,13 @@
  * address or length is used before it has passed a check itself.
  *
  * A hit is recorded in the key's history and the item's time of access. For a hot key both are up
- * to date, and then the get writes nothing that another thread reads. */
+ * to date, and then the get writes nothing that another thread reads. To record anything, a miss
+ * too, it takes the lock at the version that it read, and so need not search again. */
 #pragma once
 
 #include "engine/context.h"
 
-/* Serves a plain get that hits a small, plain item. In every other case it returns false having
- * changed nothing, and the get must be made under the lock. */
-bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit);
+/* Serves a plain get that misses, or that hits a small, plain item, and sets `status`. In every
+ * other case it returns false having changed nothing, and the get must be made under the lock. */
+bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit,
+                  enum cache_status *status);
