@@ -138,8 +138,7 @@ static enum cache_status decide_get(struct entry *entry, const struct get_req *r
     return entry_update(entry, &meta) ? CACHE_OK : CACHE_NO_MEMORY;
 }
 
-OUT_OF_LINE static void deliver_flashed(struct entry *entry, const struct get_req *req,
-                                        struct cache_hit *hit) {
+static void deliver_flashed(struct entry *entry, const struct get_req *req, struct cache_hit *hit) {
     uint32_t packing = item_packing(entry->item);
     stat_add(&entry->ctx->stats, get_extstore, req->with_value);
     if (req->with_value && packing)
