@@ -79,6 +79,12 @@ ALWAYS_INLINE struct item *bucket_item(const struct bucket *bucket, unsigned ind
     return slabs_chunk(high << 32 | bucket->ref_low[index]);
 }
 
+/* The slot's item, or NULL if it is empty or holds a ghost. */
+ALWAYS_INLINE struct item *slot_item(struct slot slot) {
+    bool has_item = slot.bucket->tags[slot.index] >= TAG_FIRST_ITEM;
+    return has_item ? bucket_item(slot.bucket, slot.index) : NULL;
+}
+
 /* No key that this count stands for lies more than this many rows below its home. */
 ALWAYS_INLINE uint32_t overflow_reach(struct overflow overflow) {
     static const uint32_t rows[] = {0,  1,  2,  3,  4,  5,   6,    8,

@@ -136,13 +136,11 @@ static bool evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot
 /* Returns the bytes freed: none if the item stays, or the slot has changed since the sweep.
  */
 static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
-    const struct bucket *bucket = victim->slot.bucket;
-    unsigned index = victim->slot.index;
     struct stripe *stripe = victim->stripe;
     size_t size = 0;
     stripe_lock(stripe);
-    if (bucket->tags[index] >= TAG_FIRST_ITEM && bucket_item(bucket, index) == victim->item &&
-        bucket->history[index] == victim->history && !is_reserved(ctx, stripe, victim->slot)) {
+    if (slot_item(victim->slot) == victim->item && *slot_history(victim->slot) == victim->history &&
+        !is_reserved(ctx, stripe, victim->slot)) {
         size = item_size(victim->item);
         if (!evict_slot(ctx, stripe, victim->slot))
             size = 0;

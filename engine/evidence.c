@@ -76,8 +76,9 @@ static void measure_large_item(struct slot slot, uint16_t history) {
         return;
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
     stripe_lock(stripe);
-    if (slot.bucket->tags[slot.index] >= TAG_FIRST_ITEM) {
-        float size = (float)item_size(bucket_item(slot.bucket, slot.index));
+    const struct item *item = slot_item(slot);
+    if (item) {
+        float size = (float)item_size(item);
         *mean = *mean > 0 ? *mean + (size - *mean) / 8 : size;
     }
     stripe_unlock(stripe);

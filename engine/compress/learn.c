@@ -90,11 +90,9 @@ static void sample_slot(struct cache_ctx *ctx, struct slot slot, const struct ki
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
     struct packed_value value = {0};
     stripe_lock(stripe);
-    if (slot.bucket->tags[slot.index] >= TAG_FIRST_ITEM) {
-        const struct item *item = bucket_item(slot.bucket, slot.index);
-        if (is_sample(ctx, stripe, item, kind))
-            value = compress_copy_out(ctx, item, &ctx->compress.plain);
-    }
+    const struct item *item = slot_item(slot);
+    if (item && is_sample(ctx, stripe, item, kind))
+        value = compress_copy_out(ctx, item, &ctx->compress.plain);
     stripe_unlock(stripe);
     if (compress_expand_copy(ctx, &value) != CODEC_OK)
         return;

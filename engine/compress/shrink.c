@@ -132,10 +132,10 @@ static bool begin_at(struct cache_ctx *ctx, struct slot slot) {
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
     bool begun = false;
     stripe_lock(stripe);
-    if (slot.bucket->tags[slot.index] >= TAG_FIRST_ITEM) {
+    const struct item *item = slot_item(slot);
+    if (item) {
         struct entry entry;
-        entry_at(&entry, ctx, stripe, slot,
-                 hash_key(item_key(bucket_item(slot.bucket, slot.index))));
+        entry_at(&entry, ctx, stripe, slot, hash_key(item_key(item)));
         begun = shrink_begin(&entry);
     }
     stripe_unlock(stripe);
