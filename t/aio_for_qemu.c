@@ -13,43 +13,42 @@ struct io_context {
     int results[2];
 };
 
-int io_setup(int depth, io_context_t *context) {
-    (void)depth;
+int io_setup(int maxevents, io_context_t *ctxp) {
+    (void)maxevents;
     struct io_context opened;
     if (pipe2(opened.results, O_NONBLOCK | O_CLOEXEC) != 0)
         return -errno;
-    *context = malloc(sizeof opened);
-    if (!*context)
+    *ctxp = malloc(sizeof opened);
+    if (!*ctxp)
         abort();
-    **context = opened;
+    **ctxp = opened;
     return 0;
 }
 
-int io_destroy(io_context_t context) {
-    close(context->results[0]);
-    close(context->results[1]);
-    free(context);
+int io_destroy(io_context_t ctx) {
+    close(ctx->results[0]);
+    close(ctx->results[1]);
+    free(ctx);
     return 0;
 }
 
-int io_submit(io_context_t context, long count, struct iocb *blocks[]) {
-    for (long i = 0; i < count; i++) {
-        const struct io_iocb_common *request = &blocks[i]->u.c;
-        ssize_t length =
-            pread(blocks[i]->aio_fildes, request->buf, request->nbytes, request->offset);
-        struct io_event result = {.data = blocks[i]->data,
+int io_submit(io_context_t ctx, long nr, struct iocb *ios[]) {
+    for (long i = 0; i < nr; i++) {
+        const struct io_iocb_common *request = &ios[i]->u.c;
+        ssize_t length = pread(ios[i]->aio_fildes, request->buf, request->nbytes, request->offset);
+        struct io_event result = {.data = ios[i]->data,
                                   .res = (unsigned long)(length < 0 ? -errno : length)};
-        if (write(context->results[1], &result, sizeof result) != sizeof result)
+        if (write(ctx->results[1], &result, sizeof result) != sizeof result)
             abort();
         eventfd_write((int)request->resfd, 1);
     }
-    return (int)count;
+    return (int)nr;
 }
 
-int io_getevents(io_context_t context, long least, long most, struct io_event *results,
+int io_getevents(io_context_t ctx, long min_nr, long nr, struct io_event *events,
                  struct timespec *timeout) {
-    if (least > 0)
-        ppoll(&(struct pollfd){.fd = context->results[0], .events = POLLIN}, 1, timeout, NULL);
-    ssize_t length = read(context->results[0], results, (size_t)most * sizeof *results);
-    return length < 0 ? 0 : (int)((size_t)length / sizeof *results);
+    if (min_nr > 0)
+        ppoll(&(struct pollfd){.fd = ctx->results[0], .events = POLLIN}, 1, timeout, NULL);
+    ssize_t length = read(ctx->results[0], events, (size_t)nr * sizeof *events);
+    return length < 0 ? 0 : (int)((size_t)length / sizeof *events);
 }
