@@ -39,7 +39,8 @@ static bool cas_matches(const struct entry *entry, uint64_t cas) {
     return cas != 0 && cas == cas_of(entry);
 }
 
-/* How the spec of a new value begins. An initialiser, as a copy of the struct would stall. */
+/* The fields that every new value starts with. This is a macro because copying a struct that a
+ * function has just filled in stalls the processor. */
 #define NEW_SPEC(entry, req)                                                                       \
     {                                                                                              \
         .key = (entry)->key.name, .meta = {                                                        \
@@ -101,6 +102,7 @@ static enum cache_status create_empty(struct entry *entry, const struct get_req 
     return CACHE_OK;
 }
 
+/* Whether this client is the one that is told to refresh the item: the W flag of a meta get. */
 static bool wins(struct entry *entry, const struct get_req *req, uint64_t expires) {
     if (entry->item->marks & MARK_TOKEN_SENT)
         return false;
@@ -450,7 +452,7 @@ HOT_PATH enum cache_status cache_arith(struct cache_ctx *ctx, const struct arith
 
 /* Delete */
 
-/* An item that is to stay, but stale or without its value. */
+/* For a delete that keeps the key, and only marks the item stale or empties its value. */
 static bool keep_remains(struct entry *entry, const struct delete_req *req) {
     struct item_meta meta = item_meta(entry->item);
     if (req->invalidate) {

@@ -41,9 +41,9 @@ struct entry {
 
     /* For a second try at writing. */
     enum shortage shortage;
-    bool gave_up;
+    bool gave_up; /* no room could be made, so this try is the last */
     struct prepared prepared;
-    struct item_spec wanted;
+    struct item_spec wanted; /* what the last try failed to write */
     struct item_shape wanted_shape;
     bool compression_considered;
     struct packed_value packed; /* the new value, if it has a packing */
@@ -70,14 +70,15 @@ ALWAYS_INLINE void entry_absent(struct entry *entry, struct cache_ctx *ctx, stru
     entry->lookup = LOOKUP_ABSENT;
 }
 
-/* For an item that changes. */
+/* Returns the serial for a new value of the key. */
 uint64_t entry_new_serial(struct entry *entry);
 
 /* Makes `spec` the key's item. False if there is no room. The spec's `kept` is the entry's item, or
  * else an upload with the whole value, which becomes the entry's item if it has the right shape. */
 bool entry_write(struct entry *entry, const struct item_spec *spec);
 
-/* Notes what the operation lacks, unless it has given up. Returns false. */
+/* Notes what the operation lacks, so that operation_retry() gets it. After that has failed once,
+ * nothing is noted and the operation fails. Always returns false. */
 bool entry_fall_short(struct entry *entry, enum shortage shortage);
 
 /* Puts an unlinked item, which holds the same value in another form, in the place of the entry's.
@@ -90,14 +91,15 @@ uint64_t entry_source(const struct entry *entry, const struct item_spec *spec);
 /* Like entry_write(), for the item's fields alone. It keeps its value. */
 bool entry_update(struct entry *entry, const struct item_meta *meta);
 
-/* Counts a hit on the item for the eviction policy, or a miss against the key's ghost. */
+/* Tells the eviction policy that a client wanted the key. That is a hit on its item, or on its
+ * ghost if it was evicted. */
 void entry_note_demand(struct entry *entry);
 
 /* Counts a get that found no item, and its cause as far as the key's ghost tells. */
 void entry_count_miss(struct entry *entry);
 
-/* For a key that has no item and is deleted all the same: a later miss is then no eviction's fault.
- */
+/* Removes the ghosts of a key that a client deletes, so that a later miss is not blamed on
+ * eviction. */
 void entry_forget(struct entry *entry);
 
 /* Sets those marks on the item, and with MARK_FETCHED its time of access too. The header is written

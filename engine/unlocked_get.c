@@ -33,7 +33,8 @@ ALWAYS_INLINE const char *describe(const struct cache_ctx *ctx, const struct sig
 static bool copy_hit(struct cache_ctx *ctx, const struct get_req *req, struct sighting *seen,
                      struct cache_hit *hit) {
     seen->history = *slot_history(seen->slot);
-    /* Most items have no optional field, and the compiler makes a much shorter copy for those. */
+    /* The two branches are the same on purpose. Most items have no optional field, and the compiler
+     * makes much shorter code for the branch in which it knows that. */
     const char *value = likely(seen->item->extras == 0) // NOLINT(bugprone-branch-clone)
                             ? describe(ctx, seen, &hit->item)
                             : describe(ctx, seen, &hit->item);
