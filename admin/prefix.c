@@ -34,17 +34,19 @@ static bool is_doomed(void *context, const struct cache_item *item) {
     return doomed;
 }
 
-static void walk_on(struct prefix_flush *flush, struct cache_ctx *ctx, int walks) {
-    for (int i = 0; i < walks && !flush->finished; i++)
-        flush->finished = !cache_walk(ctx, &flush->cursor, is_doomed, flush);
+static void walk_on(struct prefix_flush *flush, struct cache_ctx *ctx) {
+    flush->finished = !cache_walk(ctx, &flush->cursor, is_doomed, flush);
     if (flush->finished)
         watch_flushed_prefix(ctx, flush->prefix);
 }
 
 static bool work_on_flush(struct job *job, struct session *session) {
     struct prefix_flush *flush = (struct prefix_flush *)job;
-    if (!flush->finished)
-        walk_on(flush, session->ctx, WALKS_PER_STEP);
+    for (int i = 0; i < WALKS_PER_STEP && !flush->finished; i++) {
+        walk_on(flush, session->ctx);
+        if (session->client.wait.reason == WAIT_DISK)
+            break;
+    }
     return !flush->finished;
 }
 
@@ -82,7 +84,7 @@ bool flush_prefix_upkeep(struct cache_ctx *ctx) {
     struct prefix_flush *flush = LIST_MEMBER(orphans.first, struct prefix_flush, link);
     pthread_mutex_unlock(&lock);
     cache_begin(ctx, NULL);
-    walk_on(flush, ctx, 1);
+    walk_on(flush, ctx);
     if (flush->finished) {
         pthread_mutex_lock(&lock);
         list_remove(&orphans, &flush->link);

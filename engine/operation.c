@@ -129,6 +129,8 @@ static enum wait_reason wait_unless(struct entry *entry, bool found_room) {
 
 /* Returns what the client must wait for, if anything. */
 OUT_OF_LINE static enum wait_reason relieve_shortage(struct entry *entry) {
+    if (unlikely(entry->ctx->flash)) /* An earlier request may have left it set. */
+        flash_clear_busy(entry->ctx);
     switch (entry->shortage) {
     case SHORT_OF_CHUNKS:
         return wait_unless(entry, get_chunks(entry));

@@ -99,7 +99,7 @@ bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visito
         if (to > cursor->position)
             work += visit_up_to(ctx, cursor, to, show_if_live, &(struct visit){visit, context});
         end_slice(ctx, cursor, to);
-        if (ctx->flash && flash_must_wait(ctx)) {
+        if (ctx->flash && cursor->stripe < stripes.count && flash_must_wait(ctx)) {
             ctx->client->wait.reason = WAIT_DISK;
             break;
         }

@@ -145,7 +145,9 @@ unsigned aio_queue_collect(struct aio_queue *queue, struct aio_read **reads, boo
         if (read->with_helper) /* This orders the helper's use of it before ours. */
             atomic_load(&helper.started);
         read->result = (ssize_t)events[i].res;
-        if (read->result == -EAGAIN && !read->with_helper)
+        /* Rather than block, the kernel may do none of a read, or only a part. */
+        bool unfinished = read->result == -EAGAIN || (size_t)read->result < read->length;
+        if (unfinished && !read->with_helper)
             pass_to_helper(read);
         else
             reads[count++] = read;

@@ -1,5 +1,6 @@
 #include "engine/flash/demote.h"
 
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "engine/events.h"
@@ -55,8 +56,9 @@ static enum write_outcome reserve(struct flash_thread *thread, size_t size,
     /* Trying again after raising the flag makes sure that no progress goes unnoticed. */
     thread->wants_buffer = true;
     outcome = appender_reserve(STREAM_NEW, size, room);
-    if (outcome != WRITE_BUSY)
-        thread->wants_buffer = false;
+    /* Earlier clients may be waiting on the same flag, so whoever clears it must signal. */
+    if (outcome != WRITE_BUSY && atomic_exchange(&thread->wants_buffer, false))
+        eventfd_write(thread->fetcher.queue.signal, 1);
     return outcome;
 }
 

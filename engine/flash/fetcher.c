@@ -33,6 +33,8 @@ static struct fetch *first_of(const struct list *list) {
     return LIST_MEMBER(list->first, struct fetch, in_fetcher);
 }
 
+/* Needed whenever a fetch is queued or memory is freed. The submission that follows starts what now
+ * fits, and tells the buffer budget how much is held. */
 static void schedule(struct fetcher *fetcher) {
     if (!fetcher->scheduled && fetcher->hooks.schedule) {
         fetcher->scheduled = true;
@@ -90,10 +92,12 @@ static void conclude(struct fetcher *fetcher, struct fetch *fetch, enum fetch_st
 static void end(struct fetcher *fetcher, struct fetch *fetch, enum fetch_state state) {
     conclude(fetcher, fetch, state);
     list_remove(&fetcher->reading, &fetch->in_fetcher);
-    if (fetch->set)
+    if (fetch->set) {
         list_append(&fetcher->ended, &fetch->in_fetcher);
-    else
+    } else {
         destroy(fetcher, fetch);
+        schedule(fetcher);
+    }
 }
 
 /* Ends a fetch for which `count` bytes have arrived, or a negated errno. */
@@ -196,10 +200,10 @@ void fetcher_spend(struct fetcher *fetcher, struct fetch *fetch) {
 }
 
 void fetcher_forget(struct fetcher *fetcher, struct fetch_set *set) {
+    if (set->count > 0)
+        schedule(fetcher);
     LIST_EACH (struct fetch, fetch, &set->fetches, in_set)
         abandon(fetcher, fetch);
-    if (fetcher->queued.first)
-        schedule(fetcher);
 }
 
 /* Reading */

@@ -55,7 +55,8 @@ enum fate {
 
 struct verdict {
     enum fate fate;
-    uint64_t allowance; /* bytes */
+    uint64_t allowance; /* how many more bytes may be rescued from it */
+    uint64_t sequence;  /* the page's, when it was chosen */
 };
 
 struct plan {
@@ -84,11 +85,14 @@ struct candidates {
     uint32_t emptiest, oldest;
 };
 
+/* A page that rests could not be written again, so emptying it would gain nothing. */
 static struct candidates find_candidates(const struct plan *plan) {
+    uint64_t now = clock_ms();
     struct candidates best = {NO_PAGE, NO_PAGE};
     for (uint32_t number = 0; number < device.page_count; number++) {
         const struct flash_page *page = &flash_pages[number];
-        if (plan->victims[number].fate != FATE_NONE || !page_is_settled(page))
+        if (plan->victims[number].fate != FATE_NONE || !page_is_settled(page) ||
+            page->rests_until_ms > now)
             continue;
         if (best.emptiest == NO_PAGE ||
             bytes_taken(page) < bytes_taken(&flash_pages[best.emptiest]))
@@ -114,15 +118,17 @@ static bool choose_victims(struct plan *plan, bool may_evict) {
         if (best.emptiest == NO_PAGE)
             break;
         uint32_t number = best.emptiest;
-        struct verdict victim = {FATE_COMPACT, flash_pages[number].live_bytes};
+        struct verdict victim = {.fate = FATE_COMPACT, .allowance = flash_pages[number].live_bytes};
         if (!is_worth_compacting(&flash_pages[number], credit)) {
             if (!may_evict)
                 break;
             number = best.oldest;
-            victim = (struct verdict){FATE_EVICT, MIN((uint64_t)credit, device.page_size / 2)};
+            victim = (struct verdict){.fate = FATE_EVICT,
+                                      .allowance = MIN((uint64_t)credit, device.page_size / 2)};
             stat_inc(&reclaim.ctx->stats, extstore_page_evictions);
         }
         credit -= (int64_t)victim.allowance;
+        victim.sequence = flash_pages[number].sequence;
         plan->victims[number] = victim;
         reclaim.evicting = victim.fate == FATE_EVICT;
     }
@@ -190,11 +196,19 @@ static int compare_addresses(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-/* Each page is freed as soon as it is empty, so one spare page is room enough for all of them. */
-static void rescue_all(struct rescue *rescues, size_t count) {
+/* Each page is freed as soon as it is empty, so one spare page is room enough for all of them.
+ * That can happen before its last rescue, if clients remove the rest of its items. New records may
+ * then lie at the same addresses, so its remaining rescues must be skipped. */
+static void rescue_all(const struct plan *plan) {
+    struct rescue *rescues = (struct rescue *)plan->rescues.data;
+    size_t count = plan->rescues.len / sizeof *rescues;
     qsort(rescues, count, sizeof *rescues, compare_addresses);
     for (size_t done = 0; done < count && !reclaim.stopping;) {
         struct flash_page *page = page_at(rescues[done].address);
+        if (page->sequence != plan->victims[page - flash_pages].sequence) {
+            done++;
+            continue;
+        }
         uint64_t copied = 0;
         done += rescue_some(rescues + done, count - done, reclaim.ctx, &copied);
         reclaim.credit -= MIN((int64_t)copied, reclaim.credit);
@@ -216,7 +230,7 @@ static void empty_victims(struct plan *plan) {
     sweep(list_or_drop, plan);
     free_dead_pages();
     if (plan->rescues.len > 0)
-        rescue_all((struct rescue *)plan->rescues.data, plan->rescues.len / sizeof(struct rescue));
+        rescue_all(plan);
     announce(plan, EVENT_COMPACT_END);
 }
 

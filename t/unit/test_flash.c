@@ -19,13 +19,14 @@ enum fault {
     FAULT_LOST,    /* reports a write that it has not done */
     FAULT_FULL,    /* has no room beyond FULL_AT, or for any read */
     FAULT_CROWDED, /* refuses every read that must not block */
+    FAULT_PARTIAL, /* does only a part of every read that must not block */
     FAULT_STALLED, /* does not answer, while time passes */
 };
 
 #define FULL_AT ((off_t)(6 * MB))
 
 static _Atomic enum fault write_fault, read_fault, rescue_fault;
-static _Atomic unsigned submissions;
+static _Atomic unsigned submissions, rescue_reads;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 ssize_t __real_pwrite(int fd, const void *bytes, size_t length, off_t offset);
@@ -53,6 +54,9 @@ ssize_t __wrap_pwrite(int fd, const void *bytes, size_t length, off_t offset) {
 }
 
 ssize_t __wrap_pread(int fd, void *bytes, size_t length, off_t offset) {
+    rescue_reads++;
+    while (rescue_fault == FAULT_STALLED)
+        usleep(1000);
     return rescue_fault == FAULT_ERROR ? fail_with(EIO) : __real_pread(fd, bytes, length, offset);
 }
 
@@ -72,6 +76,10 @@ int __wrap_io_getevents(io_context_t context, long least, long most, struct io_e
     int count = __real_io_getevents(context, least, most, events, timeout);
     for (int i = 0; i < count && (read_fault == FAULT_SHORT || read_fault == FAULT_ERROR); i++)
         events[i].res = read_fault == FAULT_SHORT ? 512 : (unsigned long)-EIO;
+    for (int i = 0; i < count && read_fault == FAULT_PARTIAL; i++) {
+        if (!((const struct aio_read *)events[i].data)->with_helper)
+            events[i].res = 512;
+    }
     return count;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -271,6 +279,44 @@ TEST(a_read_that_would_block_is_started_by_the_helper) {
     assert_int_equal(submissions, 2 * 20);
 }
 
+TEST(a_read_that_stops_short_rather_than_block_is_repeated) {
+    open_with_flash(4 * MB, 8 * MB);
+    put_range(0, 20, SIZE);
+    move_all_to_flash();
+    read_fault = FAULT_PARTIAL;
+    assert_int_equal(count_hits(0, 20), 20);
+}
+
+static void note_schedule(void *scheduled) {
+    *(bool *)scheduled = true;
+}
+
+/* The daemon learns how much memory the reads hold only from cache_disk_submit(). */
+TEST(the_memory_of_a_client_that_leaves_is_reported_as_free) {
+    static bool scheduled;
+    open_with_flash(4 * MB, 8 * MB);
+    put(0, SIZE);
+    move_all_to_flash();
+    cache_disk_attach(ctx, note_schedule, &scheduled);
+    for (int leaves_early = 0; leaves_early <= 1; leaves_early++) {
+        struct cache_client client = {.waker = &(struct waker){count_waking}, .room = SIZE_MAX};
+        cache_begin(ctx, &client);
+        assert_int_equal(GET(0), CACHE_WAIT);
+        assert_true(cache_disk_submit(ctx) > 0);
+        if (leaves_early) {
+            cache_client_end(ctx, &client);
+            cache_disk_submit(ctx);
+        }
+        scheduled = false;
+        while (load_relaxed(&ctx->flash->fetcher.active) > 0)
+            cache_disk_collect(ctx);
+        cache_client_end(ctx, &client);
+        assert_true(scheduled);
+        assert_int_equal(cache_disk_submit(ctx), 0);
+    }
+    cache_begin(ctx, NULL);
+}
+
 /* Reclaim */
 
 TEST(overwrites_at_70_percent_cost_at_most_twice_their_bytes) {
@@ -328,6 +374,22 @@ TEST(compaction_may_be_early_and_may_drop_unread_items) {
     settle_flash();
     assert_true(COUNTED(extstore_compact_skipped) > 2000);
     assert_int_equal(count_hits(0, 100), 50);
+}
+
+/* New records may be written to it at once, at the addresses that were still to be rescued. */
+TEST(a_page_that_empties_during_its_rescue_is_read_no_further) {
+    compact_half_empty_pages();
+    rescue_reads = 0;
+    rescue_fault = FAULT_STALLED;
+    settings.ext_compact_under = 100;
+    reclaim_wake();
+    while (rescue_reads == 0)
+        usleep(1000);
+    for (uint32_t id = 1; id < 6000; id += 2)
+        DELETE(id);
+    rescue_fault = FAULT_NONE;
+    settle_flash();
+    assert_int_equal(rescue_reads, 1);
 }
 
 /* Bad disks */
@@ -397,6 +459,21 @@ TEST(the_part_of_a_full_disk_that_works_stays_in_use) {
     assert_true(count_hits(19000, 5000) > 4000);
 }
 
+TEST(pages_that_cannot_be_written_again_keep_their_items) {
+    open_with_flash(2 * MB, 32 * MB);
+    put_range(0, 30000, SIZE);
+    appender_flush();
+    write_fault = FAULT_FULL;
+    for (uint32_t first = 30000; first < 45000; first += 1000) {
+        put_range(first, 1000, SIZE);
+        appender_flush();
+        reclaim_settle();
+        pass_seconds(1);
+    }
+    assert_true(cache_flash_usage().io_errors > 0);
+    assert_int_equal(count_hits(20000, 500), 500);
+}
+
 TEST(reads_that_fail_in_any_way_give_misses) {
     static const enum fault faults[] = {FAULT_SHORT, FAULT_ERROR, FAULT_FULL, FAULT_STALLED};
     open_with_flash(2 * MB, 8 * MB);
@@ -423,16 +500,20 @@ int main(void) {
         CACHE_TEST(a_walk_shows_each_key_once_while_items_move_both_ways),
         CACHE_TEST(the_reads_of_a_batch_start_together_and_wake_their_client_once),
         CACHE_TEST(a_read_that_would_block_is_started_by_the_helper),
+        CACHE_TEST(a_read_that_stops_short_rather_than_block_is_repeated),
+        CACHE_TEST(the_memory_of_a_client_that_leaves_is_reported_as_free),
         CACHE_TEST(overwrites_at_70_percent_cost_at_most_twice_their_bytes),
         CACHE_TEST(a_full_file_drops_its_oldest_items_unless_they_were_hit),
         CACHE_TEST(pages_that_large_items_cannot_fill_are_not_compacted),
         CACHE_TEST(compaction_may_be_early_and_may_drop_unread_items),
+        CACHE_TEST(a_page_that_empties_during_its_rescue_is_read_no_further),
         CACHE_TEST(a_page_that_cannot_be_read_is_freed_all_the_same),
         CACHE_TEST(short_writes_are_completed),
         CACHE_TEST(failed_writes_give_misses),
         CACHE_TEST(lost_writes_expose_no_older_value),
         CACHE_TEST(stores_stop_waiting_for_a_stalled_disk),
         CACHE_TEST(the_part_of_a_full_disk_that_works_stays_in_use),
+        CACHE_TEST(pages_that_cannot_be_written_again_keep_their_items),
         CACHE_TEST(reads_that_fail_in_any_way_give_misses),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
