@@ -20,7 +20,7 @@
 struct aio_queue {
     struct io_context *context;
     int signal;       /* an eventfd that is written whenever a read ends */
-    bool cannot_ask;  /* the file system does not know how to refuse */
+    bool cannot_ask;  /* the file system lacks RWF_NOWAIT, so any submission may block */
     struct list lost; /* reads that the helper could not start; under its lock */
     _Atomic bool has_lost;
 };
@@ -51,8 +51,8 @@ void aio_queue_close(struct aio_queue *queue);
 /* Each of the reads will be collected, also if it cannot be started. */
 void aio_queue_submit(struct aio_queue *queue, struct aio_read *const *reads, unsigned count);
 
-/* Takes up to AIO_DEPTH_MAX reads that have ended. If there are none, it may `wait` for a moment.
- */
+/* Puts the reads that have ended in `reads`, which has room for AIO_DEPTH_MAX, and returns their
+ * number. If there are none and `wait` is set, it first blocks for a moment. */
 unsigned aio_queue_collect(struct aio_queue *queue, struct aio_read **reads, bool wait);
 
 #else /* -o ext_path is refused, so no queue is ever opened. */

@@ -235,7 +235,7 @@ bool appender_copy(struct record_place place, char *out, size_t most) {
 
 /* Progress */
 
-/* Unlocks, and tells those who were turned away. */
+/* Unlocks, and wakes the threads that got WRITE_BUSY. */
 static void unlock_after_progress(void) {
     bool awaited = appender.busy_since_ms != 0;
     appender.busy_since_ms = 0;
@@ -261,7 +261,7 @@ void appender_tick(void) {
             queue_buffer(stream);
         stream->next_at_last_tick = stream->next;
     }
-    appender.out_of_pages = false; /* some may have had their rest */
+    appender.out_of_pages = false; /* a page that was resting may be usable again */
     bool stalled = appender.busy_since_ms != 0 && now >= appender.busy_since_ms + STALL_MS;
     pthread_mutex_unlock(&lock);
     if (stalled)

@@ -31,7 +31,7 @@ struct write_room {
 
 struct appender_hooks {
     void (*on_page_wanted)(void); /* a page was taken, or none was free */
-    void (*on_progress)(void);    /* one who was told WRITE_BUSY may try again */
+    void (*on_progress)(void);    /* a caller that got WRITE_BUSY may try again */
 };
 
 struct appender_totals {
@@ -62,8 +62,8 @@ bool appender_copy(struct record_place place, char *out, size_t most);
 /* Tells the appender that a page has been freed. */
 void appender_page_freed(void);
 
-/* For a few times a second: writes buffers that have stood idle, and ends waits on a stalled disk.
- */
+/* Call it a few times a second. It queues the buffers that have stood idle, and wakes the stores
+ * that have waited too long for a stalled disk. */
 void appender_tick(void);
 
 /* Returns once all that has been committed is written. */

@@ -1,5 +1,5 @@
-/* client.h: what the flash tier keeps for each client. The layers above only give it room, in their
- * struct cache_client. Ready for use when zeroed. */
+/* client.h: what the flash tier keeps for each client. It is a part of struct cache_client, but
+ * only this folder looks inside. Ready for use when zeroed. */
 #pragma once
 
 #include <stdbool.h>

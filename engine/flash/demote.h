@@ -19,10 +19,12 @@ enum demotion flash_demote(struct entry *victim);
 /* Call it after each flash_demote(), once the stripe is unlocked. */
 void flash_finish_demotion(struct cache_ctx *ctx);
 
-/* For a victim that flash has refused: whether to pass over it, for one that would not be lost. */
+/* Whether a victim that flash has refused should stay in RAM. It should while flash has room and
+ * RAM has larger items, which can move there without being lost. */
 bool flash_spares(struct cache_ctx *ctx);
 
-/* For a victim that flash has refused, and that -M keeps in RAM. */
+/* Counts a victim that flash has refused and that -M keeps in RAM. After many of these,
+ * flash_halts_eviction() is true. */
 void flash_note_kept(struct cache_ctx *ctx);
 
 /* The next three may be called without a flash tier. */
@@ -35,8 +37,8 @@ bool flash_halts_eviction(const struct cache_ctx *ctx);
 /* Clears both. */
 void flash_clear_busy(struct cache_ctx *ctx);
 
-/* The server's own work has no client to suspend, and runs on no worker. For such work this gives
- * the disk a moment, and returns true. */
+/* Background work, such as loading a saved cache, has no client that could wait for a write buffer.
+ * For such work this sleeps for a moment and returns true. For a client it returns false. */
 bool flash_nap(struct cache_ctx *ctx);
 
 /* Has the thread's client woken when the disk has made progress. */

@@ -10,7 +10,8 @@
 #define STALL_MS 3000
 /* Reading a record of this size costs no more than reading its head. */
 #define SMALL_RECORD (2 * KB)
-/* Far more than are ever read ahead, so beyond this the oldest is one that was not needed. */
+/* A set with this many fetches drops its oldest. That one was not needed, since far fewer are ever
+ * read ahead. */
 #define FETCHES_PER_SET 256
 
 /* The workers' reads together take this fraction of --buffer-memory. */
@@ -224,7 +225,8 @@ static bool make_room(struct fetcher *fetcher, size_t bytes) {
     return has_room(fetcher, bytes);
 }
 
-/* Begins a fetch. Returns true if its read is to be started, and otherwise it has ended. */
+/* Begins a fetch, and returns true if it needs a read from the disk. Otherwise it has ended: its
+ * record was still in a write buffer, or it has failed. */
 static bool prepare(struct fetcher *fetcher, struct fetch *fetch) {
     size_t bytes = memory_for(fetch);
     begin(fetcher, fetch);

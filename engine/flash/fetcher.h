@@ -47,7 +47,7 @@ struct fetcher {
     struct fetcher_hooks hooks;
     struct stats *stats;
     struct list queued, reading, ended; /* each has the oldest first */
-    struct fetch *spent;                /* used, but still valid for its user */
+    struct fetch *spent;                /* the last one given to fetcher_spend() */
     size_t promised;         /* bytes for all of its fetches, also those that are queued */
     _Atomic size_t held;     /* bytes of memory that they have; other threads read this */
     _Atomic unsigned active; /* reads in the kernel; other threads read this too */
@@ -76,7 +76,8 @@ struct fetch *fetcher_find(const struct fetch_set *set, struct fetch_request req
 struct fetch *fetcher_ask(struct fetcher *fetcher, struct fetch_set *set,
                           struct fetch_request request);
 
-/* The set's client has had its turn, so what it was woken for is no longer kept for it. */
+/* Call it when the set's client waits for something other than the disk. Its finished fetches may
+ * then be dropped, if other clients need the memory. */
 void fetcher_resume(struct fetcher *fetcher, struct fetch_set *set);
 
 /* Queues a fetch that the set will probably ask for, if memory is plentiful. */
@@ -97,8 +98,8 @@ void fetcher_forget(struct fetcher *fetcher, struct fetch_set *set);
 /* Starts the fetches that there is memory for. */
 void fetcher_submit(struct fetcher *fetcher);
 
-/* Ends the fetches whose reads have. Call it when the queue's signal is written, and once a second.
- */
+/* Collects the finished reads and wakes their clients. Call it when the queue's signal is written,
+ * and also once a second, so that a stalled disk is noticed. */
 void fetcher_collect(struct fetcher *fetcher);
 
 /* Blocks until the fetch that the set last asked for has ended. */

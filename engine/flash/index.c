@@ -18,7 +18,7 @@
 /* An entry that must make way is the oldest of this many. */
 #define CANDIDATES 16
 
-/* The hash's lowest bits are not in a fingerprint: any stripe's number has them. */
+/* A fingerprint leaves out this many low bits of the hash, because the stripe's number has them. */
 #define STRIPE_BITS_MIN 5
 #define SIZE_MANTISSA_BITS 6
 
@@ -138,7 +138,8 @@ static uint32_t open_gap(const struct column *column, uint32_t slot) {
     return slot - 1;
 }
 
-/* Entries whose way home led over the slot move up to fill it. Returns whether later ones did. */
+/* Empties a slot. Neighbours that lie away from their home slots shift to close the gap. Returns
+ * whether the slot now holds the entry that followed it. */
 static bool remove_slot(struct column *column, uint32_t slot) {
     count_in_page(slot_at(column, slot), -1);
     *slot_at(column, slot) = (struct flash_entry){0};

@@ -18,11 +18,11 @@ struct flash_page {
     /* Random, and new each time that it is opened. It seeds its items' checksums, so what an
      * earlier use left on the disk cannot pass for them. */
     _Atomic uint64_t salt;
-    _Atomic uint64_t sequence;     /* rises with each page that is opened; 0 while it is free */
-    _Atomic uint64_t dictionaries; /* a bit for each compression dictionary that it holds */
-    _Atomic uint64_t rests_until_ms;
-    _Atomic uint32_t unusable;  /* bytes at its end that were too few for the next record */
-    _Atomic uint32_t unwritten; /* write buffers with bytes that are bound for it */
+    _Atomic uint64_t sequence;       /* rises with each page that is opened; 0 while it is free */
+    _Atomic uint64_t dictionaries;   /* a bit for each compression dictionary that it holds */
+    _Atomic uint64_t rests_until_ms; /* it is not opened before this; see pages_rest_from() */
+    _Atomic uint32_t unusable;       /* bytes at its end that were too few for the next record */
+    _Atomic uint32_t unwritten;      /* write buffers with bytes that are bound for it */
     _Atomic enum page_state state;
 } __attribute__((aligned(CACHE_LINE)));
 

@@ -15,7 +15,8 @@
 #define SWEEPS_PER_TURNOVER 128
 #define VICTIMS_MAX 512
 
-/* Bytes that may be rescued for each 100 that are new. The rest covers the records' heads. */
+/* Bytes that may be rescued for each 100 that are new. It is under 100 because a record is a little
+ * larger than what the client stored. */
 #define CREDIT_PERCENT 94
 /* Unspent credit is capped at this fraction of the flash. */
 #define CREDIT_SHARE 8
@@ -76,7 +77,8 @@ static void earn_credit(void) {
     reclaim.credited_bytes = written;
 }
 
-/* Compacting would not win back the room at a page's end: the copies leave as much. */
+/* The unusable end of a page counts as taken. Compacting would not win it back, because the copies
+ * would leave the same gap at the end of their new page. */
 static uint64_t bytes_taken(const struct flash_page *page) {
     return page->live_bytes + page->unusable;
 }

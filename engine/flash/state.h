@@ -12,7 +12,7 @@ struct flash_thread {
     struct fetcher fetcher;
     struct fetch *fetch; /* the record of the key that the thread has locked, or NULL */
     bool recall;         /* that item is to return to RAM */
-    size_t bytes_hit;    /* on flash, that reclaim has not been told of */
+    size_t bytes_hit;    /* served from flash since the last reclaim_note_hits() */
 
     /* A victim that is too large to be copied under its stripe's lock. */
     struct {
@@ -24,9 +24,9 @@ struct flash_thread {
 
     unsigned spared;           /* small victims that it has passed over in a row */
     bool busy;                 /* its last victim stayed in RAM, for want of a write buffer */
-    bool discouraged;          /* under -M, it has found none that flash would take */
-    struct list writers;       /* clients that wait for one */
-    _Atomic bool wants_buffer; /* so the appender is to write to the fetcher's signal */
+    bool discouraged;          /* under -M, flash has refused very many of its victims */
+    struct list writers;       /* clients that wait for a write buffer */
+    _Atomic bool wants_buffer; /* asks for the fetcher's signal when a buffer is free */
 
     /* An item without a value, which stands in for the locked key's flashed one. */
     _Alignas(struct item) char stand_in[sizeof(struct item) + CACHE_KEY_MAX + CACHE_LINE];

@@ -48,7 +48,7 @@ static void set_aside(size_t index_size) {
 }
 
 /* The index may take three quarters of -m, if that leaves room for the reserves and for the largest
- * item. The lowest limit has room for two of those, and a little over one will do. */
+ * item. cache_limit_min() allows for two such items, but here one and a quarter are enough. */
 static void limit_index(void) {
     size_t limit = (size_t)settings.maxbytes;
     size_t others = appender_memory() + cache_limit_min() - (size_t)settings.item_size_max / 4 * 3;
@@ -131,7 +131,8 @@ void flash_forget_client(struct cache_ctx *ctx, struct cache_client *client) {
 
 /* Upkeep */
 
-/* RAM that is still mostly empty may fill with anything before the next review. */
+/* Decides whether eviction should pass over small items, for large ones that flash will take. It
+ * also should while RAM is mostly empty, since large ones may fill it before the next review. */
 static void review_ram(void) {
     struct stat_totals totals;
     stats_sum(&totals);
