@@ -48,11 +48,22 @@ static bool wins_promotion(struct cache_ctx *ctx) {
     return context_random(ctx) % USES_PER_PROMOTION == 0;
 }
 
+/* A flush may have come while the stripe was unlocked. The new item would then keep a dictionary
+ * alive that has pieces of the flushed values, so it is stored plain instead. */
+static void drop_packed_after_flush(struct entry *entry) {
+    if (entry->stripe->flush_epoch == entry->ctx->compress.storing_flush_epoch)
+        return;
+    compress_release(entry->ctx, entry->packed);
+    entry->packed.packing = 0;
+}
+
 /* A key that is plain stays so, which spares one that is written often. */
 OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) {
     struct compress_state *state = &entry->ctx->compress;
-    if (entry->compression_considered)
+    if (entry->compression_considered) {
+        drop_packed_after_flush(entry);
         return false;
+    }
     entry->compression_considered = true;
     state->pressure -= (int64_t)value.len;
     if (!length_is_compressible(value.len) ||
@@ -62,6 +73,7 @@ OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) 
     state->storing = kind_of(entry->key.name, format_of(value.at));
     if (plan_dictionary_for(state->storing) == NO_DICTIONARY)
         return false;
+    state->storing_flush_epoch = entry->stripe->flush_epoch;
     entry->packed.bytes = value;
     entry->shortage = SHORT_OF_COMPRESSION;
     return true;

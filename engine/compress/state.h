@@ -55,6 +55,7 @@ struct compress_state {
 
     /* For the request that is running: see requests.c. */
     struct kind_id storing;
+    uint32_t storing_flush_epoch; /* the stripe's, just before the value was compressed */
     struct copied_item reading;
     bool reading_hot; /* it is used often, and was used in this generation already */
     struct buf for_request;

@@ -215,6 +215,33 @@ TEST(no_value_meets_a_dictionary_from_before_a_flush) {
     assert_int_equal(COUNTED(dictionaries), 0);
 }
 
+static void flush_from_another_thread(struct cache_ctx *evictor, const struct cache_event *event) {
+    (void)evictor;
+    (void)event;
+    cache_observe(flush_from_another_thread, 0);
+    assert_true(cache_flush(cache_context(1), 0));
+}
+
+/* The flush comes while the store makes room for the value that it has just compressed. */
+TEST(a_store_that_a_flush_overtakes_keeps_no_old_dictionary) {
+    open_compressing(LIMIT);
+    uint32_t id = 4 * FITS_COMPRESSED;
+    app_run(&users, id, id);
+    cache_observe(flush_from_another_thread, EVENT_EVICT);
+    uint64_t compressions = 0;
+    while (COUNTED(cmd_flush) == 0) {
+        id++;
+        compressions = COUNTED(compressions);
+        struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id)};
+        assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+    }
+    assert_true(COUNTED(compressions) > compressions);
+    pass_seconds(2);
+    settle();
+    assert_true(app_has(&users, id));
+    assert_int_equal(COUNTED(dictionaries), 0);
+}
+
 static void install_grants(const char *list) {
     struct buf why = {0};
     assert_true(grants_install(list, &why));
@@ -362,6 +389,7 @@ int main(void) {
         CACHE_TEST(it_learns_again_when_the_values_change),
         CACHE_TEST(a_dictionary_goes_with_its_last_item),
         CACHE_TEST(no_value_meets_a_dictionary_from_before_a_flush),
+        CACHE_TEST(a_store_that_a_flush_overtakes_keeps_no_old_dictionary),
         CACHE_TEST(users_who_may_not_read_each_others_keys_share_no_dictionary),
         CACHE_TEST(turning_it_off_leaves_items_readable),
         CACHE_TEST(without_evictions_items_are_compressed_before_a_store_is_refused),
