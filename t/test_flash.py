@@ -148,6 +148,7 @@ def test_the_extstore_command_changes_settings(start_flash):
     settings = client.stats("settings")
     assert {name: settings[f"ext_{name}"] for name in changes} == changes
     assert settings["ext_drop_unread"] == "yes" and settings["ext_wbuf_size"] == 4 * MB
+    assert settings["slab_automove_freeratio"] == "0.01"
     client.set_many([("small", b"x"), ("large", value_of(1, 100))])
     await_flashed(client, 1)
 

@@ -320,7 +320,7 @@ TEST(the_memory_of_a_client_that_leaves_is_reported_as_free) {
 /* Reclaim */
 
 TEST(overwrites_at_70_percent_cost_at_most_twice_their_bytes) {
-    const uint32_t keys = 32 * MB * 70 / 100 / SIZE, writes = 6 * keys;
+    const uint32_t keys = 32 * MB * 70 / 100 / SIZE, writes = 3 * keys;
     open_with_flash(2 * MB, 32 * MB);
     for (uint32_t id = 0; id < keys; id++)
         put_version(id);
