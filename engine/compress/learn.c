@@ -37,9 +37,9 @@
 #define LEFT_HOPELESS 0.9
 /* A dictionary replaces another only if its output is smaller by this factor. */
 #define BETTER_FACTOR 0.95
-/* On short values the thorough level is slower, so it has to beat the quick one by this much. */
+/* On short values the thorough level is slower, so it must need this much less memory in all. */
 #define SHORT_MAX (2 * KB)
-#define THOROUGH_FACTOR_IF_SHORT 0.87
+#define THOROUGH_FACTOR_IF_SHORT 0.95
 
 static struct trial {
     bool running;
@@ -184,8 +184,8 @@ static struct candidate best_candidate(struct cache_ctx *ctx) {
     struct candidate thorough = train_candidate(ctx, LEVEL_THOROUGH);
     bool is_short = trial.training.bytes.len / samples_count(&trial.training) < SHORT_MAX;
     bool worth_it =
-        thorough.left < quick.left * (is_short ? THOROUGH_FACTOR_IF_SHORT : 1) &&
-        memory_with(&thorough.book, thorough.left) < memory_with(&quick.book, quick.left);
+        memory_with(&thorough.book, thorough.left) <
+        memory_with(&quick.book, quick.left) * (is_short ? THOROUGH_FACTOR_IF_SHORT : 1);
     codebook_free(worth_it ? &quick.book : &thorough.book);
     return worth_it ? thorough : quick;
 }
