@@ -116,7 +116,9 @@ static void flush(struct racer *racer) {
 static void add_pressure(struct racer *racer, unsigned step) {
     static const size_t sizes[] = {8, 300, 1500, 40, 700, 3000};
     size_t size = step % 997 == 0 ? 200 * KB : sizes[step / STEPS_PER_PHASE % COUNT_OF(sizes)];
-    struct store_req req = {.key = key_of(KEYS + step * RACERS + racer->lane),
+    /* With flash they overwrite each other, which leaves pages to be compacted. */
+    uint32_t number = settings.ext_path ? random_below(&racer->random, STEPS_PER_PHASE) : step;
+    struct store_req req = {.key = key_of(KEYS + number * RACERS + racer->lane),
                             .value = value_of(step, size),
                             .exptime = step % 8 == 0};
     step_began = instant();
@@ -148,7 +150,8 @@ static bool spare(void *context, const struct cache_item *item) {
 static void keep_house(void) {
     struct cache_cursor cursor = {0};
     for (uint64_t turn = 0; finished < RACERS; turn++) {
-        test_clock_advance(10);
+        /* At the quicker pace, a read from a busy disk would seem to have timed out. */
+        test_clock_advance(settings.ext_path ? 1 : 10);
         step_began = instant();
         cache_upkeep(ctx);
         if (!cache_walk(ctx, &cursor, spare, NULL))
