@@ -36,7 +36,7 @@ metrics for Prometheus. The package includes mcctl, a tool for pools of servers.
 %make_install systemdunitdir=%{_unitdir}
 # Here the options are in /etc/sysconfig/memcached, and the user is called memcached.
 rm %{buildroot}%{_sysconfdir}/memcached.conf %{buildroot}%{_datadir}/%{name}/memcached.conf.default
-rm -r %{buildroot}%{_datadir}/%{name}/memcached.conf.default %{buildroot}%{_prefix}/lib/sysusers.d
+rm -r %{buildroot}%{_prefix}/lib/sysusers.d
 install -D -m 644 rpm/memcached.sysconfig %{buildroot}%{_sysconfdir}/sysconfig/memcached
 install -D -m 644 rpm/sysconfig.conf %{buildroot}%{_unitdir}/memcached.service.d/sysconfig.conf
 
@@ -60,7 +60,6 @@ getent passwd memcached >/dev/null || useradd --system --gid memcached \
 %config(noreplace) %{_sysconfdir}/sysconfig/memcached
 %{_bindir}/memcached
 %{_bindir}/mcctl
-%{_datadir}/%{name}
 %{_datadir}/%{name}
 %{_datadir}/bash-completion/completions/mcctl
 %{_mandir}/man1/memcached.1*
