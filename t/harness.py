@@ -29,7 +29,8 @@ IS_ROOT = os.geteuid() == 0
 
 HOST = "127.0.0.1"
 KB, MB = 1 << 10, 1 << 20
-PATIENCE = 20  # Seconds until a wait counts as a hang. No test measures speed by it.
+# Seconds until a wait counts as a hang. No test measures speed by it.
+PATIENCE = int(os.environ.get("PATIENCE", 20))
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 
 _port_claims = []

@@ -87,7 +87,7 @@ def jammed(start):
     daemon = start("-m", 4, "-M")
     client, count = daemon.connect(), 0
     client.set("k", "old")
-    while (reply := client.set(count, NOISE[:10_000])) == b"STORED":
+    while (reply := client.set(count, random.Random(count).randbytes(10_000))) == b"STORED":
         count += 1
     assert reply == OUT_OF_MEMORY
     assert len(client.get_many(range(count))) == count > 200
