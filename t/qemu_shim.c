@@ -1,13 +1,24 @@
-/* qemu's user mode lacks the kernel's asynchronous reads. The aarch64 stage of scripts/test loads
- * this in front of libaio, so that the flash tier can run there. It reads at once, and queues the
- * results in a pipe. */
+/* The aarch64 stage of scripts/test loads this into each program, to make up for what qemu's user
+ * mode lacks. */
 #include <errno.h>
 #include <fcntl.h>
 #include <libaio.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+/* The cache reserves address space in proportion to this limit. A low one keeps its regions small
+ * enough to fit, again and again, into the little that qemu is given. */
+int getrlimit(__rlimit_resource_t resource, struct rlimit *rlimits) {
+    if (resource != RLIMIT_AS)
+        return prlimit(0, resource, NULL, rlimits);
+    rlimits->rlim_cur = rlimits->rlim_max = (rlim_t)2 << 30;
+    return 0;
+}
+
+/* libaio's calls, for the flash tier. Each read is made at once, and its result waits in a pipe. */
 
 struct io_context {
     int results[2];
