@@ -56,7 +56,7 @@ static void run_batch(struct runner *runner, uint32_t ids[CACHE_BATCH], bool wri
             CHECK(cache_store(runner->ctx, &req, &(struct cache_result){0}) == CACHE_OK);
         } else {
             struct get_req req = {.key = &keys[i], .with_value = true};
-            struct cache_hit hit;
+            struct cache_hit hit = {0};
             CHECK(cache_get(runner->ctx, &req, &hit) == CACHE_OK);
             CHECK(str_eq(hit.value.segment, value_of(ids[i], VALUE_BYTES)));
         }
