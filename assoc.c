@@ -244,7 +244,7 @@ static void list_occupants(const struct stripe *stripe, struct occupant *occupan
                            size_t *first_ghost) {
     for (uint32_t row = 0; row < assoc_rows_of(stripe); row++) {
         const struct bucket *bucket = assoc_bucket(stripe, row);
-        __builtin_prefetch(
+        prefetch_to_read(
             assoc_bucket(stripe, MIN(row + PREFETCH_AHEAD, assoc_rows_of(stripe) - 1)));
         FOR_EACH_SLOT (index, bucket_items(bucket))
             occupants[(*items)++] = (struct occupant){.item = bucket_item(bucket, index),

@@ -19,7 +19,7 @@
 #define CACHE_KEY_MAX 250
 #define CACHE_RELATIVE_MAX (30L * 24 * 60 * 60)
 /* The most keys that cache_prefetch() takes at once. */
-#define CACHE_BATCH 32
+#define CACHE_BATCH 64
 
 struct buf;
 struct cache_ctx;

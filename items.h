@@ -172,8 +172,8 @@ ALWAYS_INLINE struct str item_key(const struct item *item) {
 
 /* The header, and a key of the usual length. */
 ALWAYS_INLINE void item_prefetch_key(const struct item *item) {
-    __builtin_prefetch(item);
-    __builtin_prefetch(item->bytes + CACHE_LINE / 2);
+    prefetch_to_read(item);
+    prefetch_to_read(item->bytes + CACHE_LINE / 2);
 }
 
 ALWAYS_INLINE uint64_t item_serial(const struct item *item) {
@@ -249,7 +249,7 @@ ALWAYS_INLINE struct value_cursor item_value(const struct item *item) {
 
 ALWAYS_INLINE struct piece *piece_next(const struct piece *piece) {
     for (size_t i = 0; i < COUNT_OF(piece->later); i++)
-        __builtin_prefetch(slabs.arena + piece->later[i] * slabs.item_chunk_max);
+        prefetch_to_read(slabs.arena + piece->later[i] * slabs.item_chunk_max);
     return piece->next;
 }
 

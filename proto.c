@@ -10,7 +10,7 @@
 
 #define BINARY_MAGIC '\x80'
 /* A client that has sent more than this many batches lets the others have a turn. */
-#define BATCHES_PER_TURN 128
+#define BATCHES_PER_TURN 64
 #define SHOWN_USER_MAX 100
 
 struct daemon_services daemon_services;

@@ -28,6 +28,12 @@
  * checked again under the lock before anything relies on it. */
 #define UNLOCKED_HINT __attribute__((no_sanitize("thread")))
 
+/* Into the second-level cache. The first level has room for only a few fetches at a time, and some
+ * processors drop a prefetch that finds none. */
+ALWAYS_INLINE void prefetch_to_read(const void *address) {
+    __builtin_prefetch(address, 0, 2);
+}
+
 /* Also takes the line from other cores, which gcc's builtin does only for chosen x86 processors. */
 ALWAYS_INLINE void prefetch_to_write(const void *address) {
 #if defined(__x86_64__)
@@ -47,7 +53,7 @@ ALWAYS_INLINE void prefetch_at_most(const char *start, size_t size, size_t most,
         if (intent == TO_WRITE)
             prefetch_to_write(start + MIN(offset, size - 1));
         else
-            __builtin_prefetch(start + MIN(offset, size - 1));
+            prefetch_to_read(start + MIN(offset, size - 1));
     }
 }
 

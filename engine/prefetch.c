@@ -1,5 +1,9 @@
 /* A lookup misses the processor's cache twice: at the bucket and at the item. One by one, those
- * waits are most of a batch's cost. Started together, they overlap. */
+ * waits are most of a batch's cost. Started together, they overlap.
+ *
+ * Each prefetch may also need a walk of the page tables, and those overlap only if the prefetches
+ * follow each other closely. So the addresses are worked out first, and fetched in a loop that does
+ * nothing else. */
 #include "engine/flash/state.h"
 
 /* In a full table some keys overflow a few rows from home. Prefetching follows them this far. */
@@ -10,50 +14,76 @@
 struct search {
     const struct bucket *home;
     uint64_t hash;
-    uint32_t rows; /* beyond the home */
+    uint32_t rows; /* to look at below the home */
 };
 
-/* Returns whether there were any. */
-ALWAYS_INLINE bool prefetch_items(const struct bucket *bucket, uint64_t hash) {
+/* Items that are to be fetched. A key seldom has more than one that may be its own. */
+struct candidates {
+    size_t count;
+    struct {
+        const struct item *item;
+        size_t size;
+    } all[CACHE_BATCH + BUCKET_SLOTS];
+};
+
+/* Adds the bucket's items that have the key's tag, and returns whether it has any. */
+ALWAYS_INLINE bool add_candidates(struct candidates *list, const struct bucket *bucket,
+                                  uint64_t hash) {
     slot_set matches = bucket_match(bucket, assoc_tag(hash));
-    FOR_EACH_SLOT (index, matches)
-        prefetch_bytes(bucket_item(bucket, index), history_size_bound(bucket->history[index]),
-                       TO_READ);
+    size_t count = MIN(list->count, CACHE_BATCH);
+    FOR_EACH_SLOT (index, matches) {
+        list->all[count].item = bucket_item(bucket, index);
+        list->all[count++].size = history_size_bound(bucket->history[index]);
+    }
+    list->count = count;
     return matches != 0;
 }
 
-/* The loops are short so that the processor sees many prefetches at once: each may need a walk of
- * the page tables, and those overlap too. */
+ALWAYS_INLINE void fetch_candidates(struct candidates *list) {
+    for (size_t i = 0, count = list->count; i < count; i++)
+        prefetch_bytes(list->all[i].item, list->all[i].size, TO_READ);
+    list->count = 0;
+}
+
+/* The key has overflowed, or it is absent and as a rule about to be stored. */
+ALWAYS_INLINE void fetch_rows_below(struct search *search) {
+    const struct bucket *home = search->home;
+    if (unlikely(flash_tier.threads))
+        index_prefetch(search->hash);
+    search->rows =
+        MIN(overflow_reach(home->overflows[hash_overflow_index(search->hash)]), ROWS_FOLLOWED);
+    for (uint32_t row = MAX(search->rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
+        prefetch_to_read(home + row * table.pitch);
+}
+
 UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t count) {
     struct search searches[CACHE_BATCH];
+    struct candidates candidates;
+    candidates.count = 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t hash = keys[i]->hash;
-        searches[i].home = assoc_home(stripe_for(hash), hash);
-        searches[i].hash = hash;
-        __builtin_prefetch(searches[i].home);
-        __builtin_prefetch(stripe_for(hash)); /* not to write: a get may need no lock */
+        searches[i].hash = keys[i]->hash;
+        searches[i].home = assoc_home(stripe_for(searches[i].hash), searches[i].hash);
     }
-    size_t left = 0;
+    for (size_t i = 0; i < count; i++)
+        prefetch_to_read(searches[i].home);
+    for (size_t i = 0; i < count; i++)
+        prefetch_to_read(stripe_for(searches[i].hash));
+
+    size_t not_at_home = 0;
     for (size_t i = 0; i < count; i++) {
-        const struct bucket *home = searches[i].home;
-        uint64_t hash = searches[i].hash;
-        if (prefetch_items(home, hash))
-            continue;
-        /* A key that is absent is about to be stored, as a rule. */
-        prefetch_to_write(home);
-        if (unlikely(flash_tier.threads))
-            index_prefetch(hash);
-        uint32_t rows =
-            MIN(overflow_reach(home->overflows[hash_overflow_index(hash)]), ROWS_FOLLOWED);
-        for (uint32_t row = MAX(rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
-            prefetch_to_write(home + row * table.pitch);
-        searches[left] = (struct search){home, hash, rows};
-        left += rows > 0;
+        if (!add_candidates(&candidates, searches[i].home, searches[i].hash))
+            searches[not_at_home++] = (struct search){searches[i].home, searches[i].hash, 0};
     }
+    for (size_t i = 0; i < not_at_home; i++)
+        fetch_rows_below(&searches[i]);
+    fetch_candidates(&candidates);
+
     const struct bucket *end = table.buckets + assoc_bucket_count();
-    for (size_t i = 0; i < left; i++) {
-        const struct bucket *bucket = searches[i].home + table.pitch;
-        while (searches[i].rows-- > 0 && bucket < end && !prefetch_items(bucket, searches[i].hash))
+    for (struct search *search = searches; search < searches + not_at_home; search++) {
+        const struct bucket *bucket = search->home + table.pitch;
+        while (search->rows-- > 0 && bucket < end &&
+               !add_candidates(&candidates, bucket, search->hash))
             bucket += table.pitch;
     }
+    fetch_candidates(&candidates);
 }

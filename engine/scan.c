@@ -14,7 +14,7 @@ UNLOCKED_HINT static uint64_t glimpse_hash(const struct item *item) {
 #else
     uint64_t hash = hash_key(item_key(item));
 #endif
-    __builtin_prefetch(assoc_home(stripe_for(hash), hash));
+    prefetch_to_read(assoc_home(stripe_for(hash), hash));
     return hash;
 }
 

@@ -42,7 +42,7 @@ static size_t visit_up_to(struct cache_ctx *ctx, const struct cache_cursor *curs
     uint32_t row = assoc_row(stripe, (uint32_t)from);
     uint32_t home_rows = assoc_row(stripe, (uint32_t)(to - 1)) - row + 1;
     for (uint32_t i = 0; i < home_rows; i++)
-        __builtin_prefetch(assoc_bucket(stripe, row + i));
+        prefetch_to_read(assoc_bucket(stripe, row + i));
     for (uint32_t i = 0; i < ROWS_AHEAD; i++)
         prefetch_row(stripe, row + i);
 

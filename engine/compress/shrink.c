@@ -114,7 +114,7 @@ void shrink_finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)
 
 UNLOCKED_HINT static void prefetch_items(const struct bucket *bucket) {
     FOR_EACH_SLOT (index, bucket_items(bucket))
-        __builtin_prefetch(bucket_item(bucket, index));
+        prefetch_to_read(bucket_item(bucket, index));
 }
 
 UNLOCKED_HINT static slot_set seemingly_plain(const struct bucket *bucket) {

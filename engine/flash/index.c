@@ -158,7 +158,7 @@ static bool remove_slot(struct column *column, uint32_t slot) {
 static void resize_column(struct column *column, uint32_t rows) {
     uint32_t packed = 0;
     for (uint32_t slot = 0; slot < slots_of(column); slot++) {
-        __builtin_prefetch(slot_at(column, slot + 4 * TILE_SLOTS));
+        prefetch_to_read(slot_at(column, slot + 4 * TILE_SLOTS));
         if (is_taken(column, slot))
             move_slot(column, slot, packed++);
     }
@@ -353,7 +353,7 @@ void index_destroy(void) {
 
 void index_prefetch(uint64_t hash) {
     const struct column *column = &grid.columns[stripe_for(hash) - stripes.all];
-    __builtin_prefetch(slot_at(column, home_of(column, fingerprint_of(hash))));
+    prefetch_to_read(slot_at(column, home_of(column, fingerprint_of(hash))));
 }
 
 struct flash_entry *index_find(const struct stripe *stripe, uint64_t hash) {
@@ -435,7 +435,7 @@ void index_sweep(const struct stripe *stripe, uint64_t now, index_filter *keep, 
     column->earliest_expiry = FLASH_EXPIRY_DISTANT;
     for (uint32_t slot = 0; slot < slots_of(column);) {
         struct flash_entry *entry = slot_at(column, slot);
-        __builtin_prefetch(entry + 4 * grid.pitch);
+        prefetch_to_read(entry + 4 * grid.pitch);
         bool stays = entry->unit == 0 || (!flash_entry_has_expired(entry, now) &&
                                           (!keep || keep(context, stripe, entry)));
         if (stays)
