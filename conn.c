@@ -16,7 +16,7 @@
 
 /* A client that has more to do than this many runs or reads lets the others have a turn. */
 #define STEPS_PER_TURN 4
-#define SEGMENTS_PER_SEND 1024 /* as many as one sendmsg() takes */
+#define SEGMENTS_PER_SEND 240 /* They fill under a page of the stack. */
 #define LINGER_MS 1000
 #define MEMORY_RETRY_MS 2
 
@@ -240,11 +240,17 @@ static enum conn_state after_sending(struct conn *conn) {
     }
 }
 
+OUT_OF_LINE static ssize_t write_with_pins(struct stream *stream, const struct reply *reply) {
+    struct iovec segments[SEGMENTS_PER_SEND];
+    return stream_write(stream, segments, reply_segments(reply, segments, SEGMENTS_PER_SEND));
+}
+
 /* Sends what the socket takes, and drops that from the reply. Answers as stream_write() does. */
 static ssize_t send_reply(struct conn *conn, struct reply *reply) {
-    struct iovec segments[SEGMENTS_PER_SEND];
-    ssize_t sent =
-        stream_write(&conn->stream, segments, reply_segments(reply, segments, SEGMENTS_PER_SEND));
+    struct iovec whole;
+    ssize_t sent = unlikely(reply_has_pins(reply))
+                       ? write_with_pins(&conn->stream, reply)
+                       : stream_write(&conn->stream, &whole, reply_segments(reply, &whole, 1));
     reply_drop(reply, conn->worker->ctx, (size_t)MAX(sent, 0));
     return sent;
 }

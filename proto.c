@@ -15,6 +15,10 @@
 
 struct daemon_services daemon_services;
 
+/* The batch that the thread is working on. It is not on the stack, whose guard would touch each of
+ * its pages on every call, however few the requests. */
+static _Thread_local struct request thread_requests[CACHE_BATCH];
+
 void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int id,
                   struct waker *waker, enum protocol_choice protocol) {
     *session = (struct session){.ctx = ctx,
@@ -208,7 +212,7 @@ OUT_OF_LINE static void read_ahead(struct session *session, const struct request
 
 /* Returns false if there was no complete request. */
 static bool run_batch(struct session *session, struct str *input) {
-    struct request requests[CACHE_BATCH];
+    struct request *requests = thread_requests;
     const struct decoder decoder_before = session->decoder;
     const struct str input_before = *input;
     /* A login changes how the next request is decoded. */
@@ -290,7 +294,7 @@ void session_begin_upload(struct session *session, struct str input, bool to_cac
 }
 
 void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count) {
-    struct request requests[CACHE_BATCH];
+    struct request *requests = thread_requests;
     size_t decoded = 0;
     for (size_t i = 0; i < count; i++)
         decoded += peek(sessions[i], inputs[i], &requests[decoded]);
