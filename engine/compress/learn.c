@@ -40,6 +40,8 @@
 /* On short values the thorough level is slower, so it must need this much less memory in all. */
 #define SHORT_MAX (2 * KB)
 #define THOROUGH_FACTOR_IF_SHORT 0.95
+/* In a smaller cache, the thorough level's working memory is more than it could save. */
+#define THOROUGH_CACHE_MIN (16 * MB)
 
 static struct trial {
     bool running;
@@ -181,6 +183,8 @@ static double memory_with(const struct codebook *book, double left) {
 
 static struct candidate best_candidate(struct cache_ctx *ctx) {
     struct candidate quick = train_candidate(ctx, LEVEL_QUICK);
+    if ((size_t)settings.maxbytes < THOROUGH_CACHE_MIN)
+        return quick;
     struct candidate thorough = train_candidate(ctx, LEVEL_THOROUGH);
     bool is_short = trial.training.bytes.len / samples_count(&trial.training) < SHORT_MAX;
     bool worth_it =
