@@ -10,7 +10,7 @@ from lab import OURS, SMALL, Lab, Readings, Workload
 from server import HOST, Server, find_program, run
 from speed import GET_100, RATE, millions
 
-THREAD_TARGETS = {"gets": times(1.8), "evicting-sets": times(1.8)}
+THREAD_TARGETS = {"gets": times(1.8), "evicting-sets": times(1.8), "hot-key": times(1.8)}
 
 
 def check_holds_all(lab: Lab, server: Server) -> None:
