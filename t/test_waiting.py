@@ -364,10 +364,14 @@ def test_flush_prefix_ends_although_its_clients_socket_is_full(start, narrow):
     daemon = start("-t", 1)
     admin = daemon.connect()
     admin.set("big", value(0, 200_000))
-    admin.set_many((f"p:{number}", "v") for number in range(20_000))
-    narrow(daemon, b"get big\r\nflush_prefix p:\r\n")
-    wait_until(lambda: admin.stats()["curr_items"] == 1, "the flush to end")
-    assert "conn_mwrite" in admin.stats("conns").values(), "the socket took the whole reply"
+    deaf = narrow(daemon)
+    for _ in range(50):  # How much the socket takes is up to the kernel.
+        admin.set_many((f"p:{number}", "v") for number in range(20_000))
+        deaf.sendall(b"get big\r\nflush_prefix p:\r\n")
+        wait_until(lambda: admin.stats()["curr_items"] == 1, "the flush to end")
+        if "conn_mwrite" in admin.stats("conns").values():
+            return
+    pytest.fail("the socket took every reply")
 
 
 def test_silent_flush_prefix_is_acknowledged_at_once(start):
