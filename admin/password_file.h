@@ -1,9 +1,9 @@
 /* password_file.h: the passwords in force, which follow their file as it changes.
  *
- * The file is read about twice a second. Its contents are compared, not its times, so it may be rewritten
- * in place, renamed into place, or reached through a link that is switched. New contents count once
- * they have been read twice and their writer has closed the file. If they are broken, the old
- * passwords stand.
+ * The file is read about twice a second. Its contents are compared, not its times, so it may be
+ * rewritten in place, renamed into place, or reached through a link that is switched. New contents
+ * count once they have been read twice and their writer has closed the file. If they are broken,
+ * the old passwords stand.
  *
  * Threads: any, between password_file_open() and password_file_close(). */
 #pragma once

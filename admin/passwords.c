@@ -84,8 +84,8 @@ static bool add_lines(struct passwords *passwords, enum password_format format, 
         }
     }
     if (entry_count(passwords) == 0)
-        buf_put(why, passwords->text.failed ? STR("out of memory")
-                                            : STR("holds no user:password line"));
+        buf_put(why,
+                passwords->text.failed ? STR("out of memory") : STR("holds no user:password line"));
     return entry_count(passwords) > 0;
 }
 

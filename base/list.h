@@ -45,6 +45,6 @@ static inline void *list_member_at(struct list_link *link, size_t offset) {
 /* Declares `name` and points it at each member in turn. The body may remove and free that member,
  * but no other. */
 #define LIST_EACH(type, name, list, field)                                                         \
-    for (type * name##_next, *(name) = LIST_MEMBER((list)->first, type, field);                    \
+    for (__typeof__(type) *name##_next, *(name) = LIST_MEMBER((list)->first, type, field);         \
          (name) && (name##_next = LIST_MEMBER((name)->field.next, type, field), 1);                \
          (name) = name##_next)

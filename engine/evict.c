@@ -133,15 +133,15 @@ static bool evict_slot(struct cache_ctx *ctx, struct stripe *stripe, struct slot
     return ladder_demote(&entry);
 }
 
-/* Returns the bytes freed: none if the item stays, or the slot has changed since the sweep.
- */
+/* Returns the bytes freed: none if the item stays, or the slot has changed since the sweep. */
 static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     struct stripe *stripe = victim->stripe;
     size_t size = 0;
     stripe_lock(stripe);
-    if (slot_item(victim->slot) == victim->item && *slot_history(victim->slot) == victim->history &&
+    const struct item *item = slot_item(victim->slot);
+    if (item && item == victim->item && *slot_history(victim->slot) == victim->history &&
         !is_reserved(ctx, stripe, victim->slot)) {
-        size = item_size(victim->item);
+        size = item_size(item);
         if (!evict_slot(ctx, stripe, victim->slot))
             size = 0;
     }
@@ -165,8 +165,7 @@ HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
 }
 
 /* The last resort, when the memory that is not protected is too little for one item, or is held by
- * uploads and replies. The oldest protected keys lose their protection until the generation ends.
- */
+ * uploads and replies. The oldest protected keys lose their protection for this generation. */
 RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
     struct sweep *sweep = &ctx->sweep;
     while (sweep->oldest_protected >= 0 && !flash_is_busy(ctx)) {

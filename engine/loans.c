@@ -25,7 +25,7 @@ bool loan_is_possible(enum loan_kind kind, size_t bytes) {
 }
 
 bool loan_take(enum loan_kind kind, size_t bytes) {
-    bool fits = (lent[kind] += bytes) <= share(kind);
+    bool fits = atomic_fetch_add(&lent[kind], bytes) + bytes <= share(kind);
     if (!fits)
         loan_return(kind, bytes);
     return fits;

@@ -47,7 +47,7 @@ void operation_close(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
     bool sampled = events_sample_is_due(ctx);
     size_t length = unlikely(sampled) && entry->item ? item_plain_length(entry->item) : 0;
-    if (entry->added)
+    if (entry->added && entry->item)
         compress_note_new_key(entry);
     if (unlikely(entry->flashed))
         flash_write_back(entry);

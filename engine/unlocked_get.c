@@ -35,9 +35,10 @@ static bool copy_hit(struct cache_ctx *ctx, const struct get_req *req, struct si
     seen->history = *slot_history(seen->slot);
     /* The two branches are the same on purpose. Most items have no optional field, and the compiler
      * makes much shorter code for the branch in which it knows that. */
-    const char *value = likely(seen->item->extras == 0) // NOLINT(bugprone-branch-clone)
-                            ? describe(ctx, seen, &hit->item)
-                            : describe(ctx, seen, &hit->item);
+    // NOLINTBEGIN(bugprone-branch-clone,misc-redundant-expression)
+    const char *value = likely(seen->item->extras == 0) ? describe(ctx, seen, &hit->item)
+                                                        : describe(ctx, seen, &hit->item);
+    // NOLINTEND(bugprone-branch-clone,misc-redundant-expression)
     if (unlikely(!value || hit->item.stale || !lock_is_at(&seen->stripe->lock, seen->version)))
         return false;
     if (req->with_value)

@@ -37,7 +37,7 @@ static size_t charge_of(const struct claim *claim) {
 }
 
 static void change_used(size_t before, size_t after) {
-    size_t now = used += after - before;
+    size_t now = atomic_fetch_add(&used, after - before) + after - before;
     if (after > before && now > load_relaxed(&peak))
         store_relaxed(&peak, now);
 }
