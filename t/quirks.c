@@ -4,14 +4,17 @@
  *     QUIRK_PAGE_SIZE=BYTES     the size of the kernel's pages
  *     QUIRK_FOLDER_SYNC=ERRNO   the error with which fsync() fails on a folder
  *     QUIRK_FOLDER_GATE=PATH    fsync() on a folder hangs for as long as this file exists
+ *     QUIRK_SEND_BUFFER=BYTES   the send buffer of each connection, which then never grows
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 long __real_sysconf(int name);
 int __real_fsync(int fd);
+int __real_listen(int fd, int backlog);
 
 /* 0 if it is not set. */
 static long quirk(const char *name) {
@@ -39,4 +42,12 @@ __attribute__((used)) int __wrap_fsync(int fd) {
         return __real_fsync(fd);
     errno = error;
     return -1;
+}
+
+/* Connections inherit the size from their listener. */
+__attribute__((used)) int __wrap_listen(int fd, int backlog) {
+    int size = (int)quirk("QUIRK_SEND_BUFFER");
+    if (size && setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, sizeof size) != 0)
+        return -1;
+    return __real_listen(fd, backlog);
 }

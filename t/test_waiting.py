@@ -3,6 +3,7 @@
 These daemons have a clock that stands still, so no client counts as stalled until a test says so.
 """
 import contextlib
+import functools
 import os
 import random
 import selectors
@@ -70,6 +71,12 @@ class Binary:
     @staticmethod
     def hit(key, data):
         return b"\x81" + packet(Op.GET, extras=bytes(4), value=data)[1:]
+
+
+@pytest.fixture
+def start(start):
+    """Left alone, the kernel may grow a send buffer until it takes a whole large value."""
+    return functools.partial(start, clock=True, env={"QUIRK_SEND_BUFFER": 64 * KB})
 
 
 def narrow_socket(daemon, tls=None):
@@ -156,7 +163,7 @@ def test_crowd_of_readers_and_writers_is_served(start, narrow, certificates, pro
 
 
 def test_crowd_with_long_multigets_of_small_values_is_served(start, narrow):
-    daemon, keys = start("--buffer-memory=4m", clock=True), [b"k%d" % n for n in range(300)]
+    daemon, keys = start("--buffer-memory=4m"), [b"k%d" % n for n in range(300)]
     admin = daemon.connect()
     admin.set_many((key, value(number, 2000)) for number, key in enumerate(keys))
     reply = b"".join(Text.hit(key, value(n, 2000))[:-5] for n, key in enumerate(keys)) + b"END\r\n"
@@ -167,7 +174,7 @@ def test_crowd_with_long_multigets_of_small_values_is_served(start, narrow):
 
 @pytest.mark.parametrize("memory", [16, 64])
 def test_values_near_the_item_limit_pass_in_turn(start, narrow, memory):
-    daemon, size = start("-m", memory, "-I", "6m", clock=True), 6 * MB - KB
+    daemon, size = start("-m", memory, "-I", "6m"), 6 * MB - KB
     serve_crowd([(narrow(daemon), store_request("k", value(0, size)), Text.stored)
                  for _ in range(6)])
     serve_crowd([(narrow(daemon), Text.fetch(b"k"), Text.hit(b"k", value(0, size)))
@@ -176,7 +183,7 @@ def test_values_near_the_item_limit_pass_in_turn(start, narrow, memory):
 
 
 def test_readers_share_a_value_that_outlives_its_key(start, narrow):
-    daemon = start("-m", 16, clock=True)
+    daemon = start("-m", 16)
     admin, reply = daemon.connect(), Text.hit(b"k", value(0, 900_000))
     admin.set("k", value(0, 900_000))
     readers = [narrow(daemon, Text.fetch(b"k")) for _ in range(100)]
@@ -207,7 +214,7 @@ def let_checks_pass(daemon):
 
 
 def test_reader_that_pauses_for_a_second_and_a_half_is_healthy(start, narrow):
-    daemon = start("-m", 32, "--buffer-memory=4m", clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m")
     admin, readers = crowd_out(daemon, narrow)
     daemon.advance(1.9)
     let_checks_pass(daemon)
@@ -217,7 +224,7 @@ def test_reader_that_pauses_for_a_second_and_a_half_is_healthy(start, narrow):
 
 
 def test_slow_readers_of_cached_values_keep_nobody_waiting(start, narrow):
-    daemon = start("-m", 128, "--buffer-memory=4m", clock=True)
+    daemon = start("-m", 128, "--buffer-memory=4m")
     admin = daemon.connect()
     admin.set_many((number, value(number, 900_000)) for number in range(60))
     readers = [narrow(daemon, Text.fetch(b"%d" % number)) for number in range(60)]
@@ -228,7 +235,7 @@ def test_slow_readers_of_cached_values_keep_nobody_waiting(start, narrow):
 
 
 def test_readers_that_never_read_give_a_full_cache_its_memory_back(start, narrow):
-    daemon = start("-m", 16, clock=True)
+    daemon = start("-m", 16)
     admin = daemon.connect()
     admin.set_many((number, value(number, 900_000)) for number in range(8))
     for number in range(8):
@@ -243,7 +250,7 @@ def test_readers_that_never_read_give_a_full_cache_its_memory_back(start, narrow
 
 
 def test_shared_value_is_not_copied_behind_one_that_is(start, narrow):
-    daemon = start("-m", 16, "--buffer-memory=4m", clock=True)
+    daemon = start("-m", 16, "--buffer-memory=4m")
     admin = daemon.connect()
     admin.set_many([("small", value(0, 10_000)), *((n, value(n, 930_000)) for n in range(9))])
     for number in range(9):  # They take all that the cache lends.
@@ -256,7 +263,7 @@ def test_shared_value_is_not_copied_behind_one_that_is(start, narrow):
 
 
 def test_stalled_client_is_closed_only_once_others_wait(start):
-    daemon, request = start("--buffer-memory=4m", clock=True), store_request("k", value(0, 900_000))
+    daemon, request = start("--buffer-memory=4m"), store_request("k", value(0, 900_000))
     idle, typist, steady, *stalled = (daemon.connect() for _ in range(8))
     assert greeting(idle) == b"MN"
     typist.send("set typed 0 0 2\r\nh")
@@ -280,7 +287,7 @@ def test_stalled_client_is_closed_only_once_others_wait(start):
 
 
 def test_small_requests_pass_while_large_ones_wait(start, narrow):
-    daemon = start("-m", 32, "--buffer-memory=4m", "-t", 1, clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m", "-t", 1)
     admin, _ = crowd_out(daemon, narrow)
     assert admin.set("small", value(0, 15_000)) == b"STORED"
     assert admin.get("small") == value(0, 15_000)
@@ -288,7 +295,7 @@ def test_small_requests_pass_while_large_ones_wait(start, narrow):
 
 
 def test_waiting_clients_that_are_reset_leave_nothing(start, narrow):
-    daemon = start("-m", 32, "--buffer-memory=4m", clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m")
     admin, readers = crowd_out(daemon, narrow)
     assert admin.ask("flush_all") == b"OK"
     for reader in reversed(readers):
@@ -303,7 +310,7 @@ def test_waiting_clients_that_are_reset_leave_nothing(start, narrow):
 
 def test_shutdown_during_waits_is_clean(start, narrow):
     """The sanitized run fails on a leak."""
-    daemon = start("-m", 32, "--buffer-memory=4m", clock=True)
+    daemon = start("-m", 32, "--buffer-memory=4m")
     crowd_out(daemon, narrow)
     narrow(daemon, store_request("k", value(0, 900_000))[:30_000])
     daemon.stop()
@@ -311,7 +318,7 @@ def test_shutdown_during_waits_is_clean(start, narrow):
 
 def pin_half_of_the_cache(start, narrow):
     """Gives a daemon, a reader that holds its memory, and a writer that waits for that."""
-    daemon, size = start("-m", 8, "-I", "4m", clock=True), 4 * MB - KB
+    daemon, size = start("-m", 8, "-I", "4m"), 4 * MB - KB
     admin, writer = daemon.connect(), daemon.connect()
     admin.set("k", value(0, size))
     reader = narrow(daemon, Text.fetch(b"k"))
@@ -342,7 +349,7 @@ def test_reader_that_keeps_a_store_waiting_is_closed_when_it_stalls(start, narro
 
 @pytest.mark.parametrize("clients", [1, 3])
 def test_client_may_write_a_huge_get_line_before_it_reads(start, narrow, clients):
-    daemon, key = start(clock=True), b"k" * 249
+    daemon, key = start(), b"k" * 249
     daemon.connect().set(key, value(0, 300))
     reply = Text.hit(key, value(0, 300))[:-5] * 48_000 + b"END\r\n"
     serve_crowd([(narrow(daemon), b"get" + (b" " + key) * 48_000 + b"\r\n", reply)
@@ -350,7 +357,7 @@ def test_client_may_write_a_huge_get_line_before_it_reads(start, narrow, clients
 
 
 def test_client_that_reads_nothing_of_a_line_beyond_the_limit_is_told_by_the_log(start, narrow):
-    daemon = start("--buffer-memory=4m", clock=True)
+    daemon = start("--buffer-memory=4m")
     daemon.connect().set("k", value(0, 300))
     with ThreadPoolExecutor(1) as pool:
         sending = pool.submit(narrow, daemon, b"get" + b" k" * 20 * MB + b"\r\n")
@@ -363,15 +370,11 @@ def test_client_that_reads_nothing_of_a_line_beyond_the_limit_is_told_by_the_log
 def test_flush_prefix_ends_although_its_clients_socket_is_full(start, narrow):
     daemon = start("-t", 1)
     admin = daemon.connect()
-    admin.set("big", value(0, 200_000))
-    deaf = narrow(daemon)
-    for _ in range(50):  # How much the socket takes is up to the kernel.
-        admin.set_many((f"p:{number}", "v") for number in range(20_000))
-        deaf.sendall(b"get big\r\nflush_prefix p:\r\n")
-        wait_until(lambda: admin.stats()["curr_items"] == 1, "the flush to end")
-        if "conn_mwrite" in admin.stats("conns").values():
-            return
-    pytest.fail("the socket took every reply")
+    admin.set("big", value(0, 240_000))
+    admin.set_many((f"p:{number}", "v") for number in range(20_000))
+    narrow(daemon, b"get big\r\nflush_prefix p:\r\n")
+    wait_until(lambda: admin.stats()["curr_items"] == 1, "the flush to end")
+    assert "conn_mwrite" in admin.stats("conns").values(), "the socket took the whole reply"
 
 
 def test_silent_flush_prefix_is_acknowledged_at_once(start):
