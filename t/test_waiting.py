@@ -141,8 +141,7 @@ def wait_until_all_is_returned(client):
     (Text, False), (Meta, False), (Binary, False), (Text, True), (Binary, True)])
 def test_crowd_of_readers_and_writers_is_served(start, narrow, certificates, protocol, secure):
     tls, size = secure and certificates.client_context(), 600_000
-    daemon = start("-m", 64, "-C", "--buffer-memory=4m", *certificates.server_flags * secure,
-                   clock=True)
+    daemon = start("-m", 64, "-C", "--buffer-memory=4m", *certificates.server_flags * secure)
     admin = daemon.connect(tls)
     admin.set_many((b"r%d" % number, value(number, size)) for number in range(30))
     exchanges = []
