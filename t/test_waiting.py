@@ -257,6 +257,7 @@ def test_shared_value_is_not_copied_behind_one_that_is(start, narrow):
     wait_until(lambda: admin.stats()["get_hits"] == 9, "all to be under way")
     for _ in range(50):
         narrow(daemon, Text.fetch(b"small 0") * 20)
+    wait_until(lambda: admin.stats()["curr_connections"] == 1 + 9 + 50, "all to be accepted")
     let_checks_pass(daemon)
     assert admin.stats()["buffer_bytes"] <= 4 * MB
 
