@@ -20,6 +20,9 @@
 #define GROWTH_MIN 1.125
 /* A table that is only a little too large shrinks once it has not grown for this long. */
 #define SETTLE_TICKS (2 * TICKS_PER_SECOND)
+/* Each shrink rebuilds the whole table, so the next small one waits this many times as long as the
+ * last one took. Otherwise, while items grow larger, one would follow another. */
+#define SHRINK_PAUSE_FACTOR 8
 #define SHRINK_RETRY_TICKS (60 * TICKS_PER_SECOND)
 
 #define BUCKETS_PER_STEP 512
@@ -35,7 +38,8 @@ static struct {
     /* After the limit has been lowered: the size to which the table will shrink once eviction has
      * thinned it out, or 0. The pages give way to this size only, and not to the present one. */
     uint32_t promised_rows;
-    uint64_t grown_at;
+    uint64_t began_at;   /* the resize that is under way */
+    uint64_t settled_at; /* no small shrink begins before this */
     /* A shrink that stopped short would do so again, until many items have gone or the stripes have
      * had time to even out. */
     uint64_t shrink_again_at;
@@ -92,8 +96,7 @@ bool resize_in_progress(void) {
 
 /* Planning */
 
-/* Keys spread unevenly, so the fullest stripe must fit too: four standard deviations over the mean.
- */
+/* Keys spread unevenly, so the fullest stripe must fit too: four standard deviations above. */
 static double slots_for(double items) {
     double ghosts = GHOST_SHARE * (double)memory_for_items() * BUCKET_SLOTS / sizeof(struct bucket);
     double per_stripe = items / stripes.count;
@@ -129,7 +132,7 @@ static void resize_to(uint32_t rows) {
 
 static void await_rows(const struct cache_ctx *ctx, uint32_t rows) {
     resize.awaited_rows = MAX(resize.awaited_rows, rows);
-    resize.grown_at = ctx->now;
+    resize.settled_at = ctx->now + SETTLE_TICKS;
     set_aside();
 }
 
@@ -143,7 +146,7 @@ static void plan_shrink(const struct cache_ctx *ctx, double items, double capaci
     uint32_t rows = assoc_rows();
     uint32_t when_full = rows_for(MAX(capacity, items));
     uint32_t roomy = rows_for(2 * items);
-    bool settled = ctx->now >= resize.grown_at + SETTLE_TICKS || rows > 2 * when_full;
+    bool settled = ctx->now >= resize.settled_at || rows > 2 * when_full;
     bool too_large = (settled && rows > (when_full + 1) * TOLERANCE) || rows > 4 * roomy;
     if (too_large && (items < resize.shrink_again_below || ctx->now >= resize.shrink_again_at))
         resize_to(MIN(when_full, roomy));
@@ -154,6 +157,7 @@ static void plan_shrink(const struct cache_ctx *ctx, double items, double capaci
 static void plan(const struct cache_ctx *ctx) {
     double items = item_count();
     double capacity = capacity_in_items(items);
+    resize.began_at = ctx->now;
     resize.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
     if (resize.promised_rows) {
         if (!slabs_over_budget())
@@ -202,8 +206,11 @@ static void rebuild_some(const struct cache_ctx *ctx) {
     }
     if (resize.next_stripe < stripes.count)
         return;
-    if (resize.target_rows < assoc_rows())
+    if (resize.target_rows < assoc_rows()) {
         assoc_set_rows(resize.target_rows);
+        uint64_t took = ctx->now - MIN(resize.began_at, ctx->now);
+        resize.settled_at = ctx->now + SHRINK_PAUSE_FACTOR * took;
+    }
     if (!slabs_over_budget())
         resize.promised_rows = 0;
     set_aside();
