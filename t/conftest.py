@@ -1,6 +1,7 @@
 """Fixtures for every test under t/. Each daemon is stopped, and its exit checked, afterwards."""
 import contextlib
 import re
+import signal
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,6 +11,11 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import IS_ROOT, MEMCACHED, STOCK_MEMCACHED, Certificates, Daemon  # noqa: E402
+
+
+def pytest_configure():
+    """Under nohup, the programs under test would inherit an ignored SIGHUP."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture

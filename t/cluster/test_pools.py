@@ -64,8 +64,9 @@ def test_twemproxy_ejects_a_killed_server(servers, twemproxy):
 
     with Client(address) as client:
         client.set_many((key, "old") for key in USERS)
-    lost = contents(servers[0], USERS)
-    servers[0].kill()
+    victim = max(servers, key=lambda server: len(contents(server, USERS)))  # Some may have none.
+    lost = contents(victim, USERS)
+    victim.kill()
     wait_until(lambda: stores(next(iter(lost))), "the server to be ejected")
     with Client(address) as client:
         client.set_many((key, "new") for key in lost)
