@@ -4,11 +4,11 @@
 
 #include "admin/audit.h"
 #include "admin/auth.h"
+#include "base/binary_protocol.h"
 #include "base/encode.h"
 #include "base/log.h"
 #include "request.h"
 
-#define BINARY_MAGIC '\x80'
 /* A client that has sent more than this many batches lets the others have a turn. */
 #define BATCHES_PER_TURN 64
 #define SHOWN_USER_MAX 100
@@ -136,7 +136,8 @@ static bool decode_request(struct session *session, struct str *input, struct re
 static size_t decode_batch(struct session *session, struct str *input, struct request *requests,
                            size_t most) {
     if (unlikely(!session->protocol))
-        session->protocol = input->at[0] == BINARY_MAGIC ? &binary_protocol : &text_protocol;
+        session->protocol =
+            (uint8_t)input->at[0] == MAGIC_REQUEST ? &binary_protocol : &text_protocol;
     struct decoder *decoder = &session->decoder;
     struct upload *upload = session->upload.state != UPLOAD_NONE ? &session->upload : NULL;
     size_t count = 0;

@@ -1,40 +1,15 @@
-/* The binary protocol. A packet is a 24-byte header, then extras, key and value. Its lengths are
- * checked once, against its opcode's row, so that handlers can trust them. */
+/* The binary protocol. A packet's lengths are checked once, against its opcode's row, so that
+ * handlers can trust them. */
 #include "admin/admin.h"
 #include "admin/auth.h"
 #include "admin/report.h"
+#include "base/binary_protocol.h"
 #include "base/log.h"
 #include "request.h"
 
-#define MAGIC_REQUEST 0x80
-#define MAGIC_REPLY 0x81
 #define BODY_MAX GB
 /* The expiry with which an increment asks not to create its key. */
 #define DO_NOT_CREATE UINT32_MAX
-
-/* Big-endian, but for `opaque`, which only goes back as it came. */
-struct header {
-    uint8_t magic, opcode;
-    uint16_t key_length;
-    uint8_t extras_length, data_type;
-    uint16_t status;
-    uint32_t body_length, opaque;
-    uint64_t cas;
-} __attribute__((packed));
-
-enum status {
-    STATUS_OK = 0,
-    STATUS_NOT_FOUND = 1,
-    STATUS_EXISTS = 2,
-    STATUS_TOO_LARGE = 3,
-    STATUS_INVALID = 4,
-    STATUS_NOT_STORED = 5,
-    STATUS_NOT_NUMERIC = 6,
-    STATUS_AUTH_FAILED = 0x20,
-    STATUS_AUTH_CONTINUE = 0x21,
-    STATUS_UNKNOWN = 0x81,
-    STATUS_NO_MEMORY = 0x82,
-};
 
 static const char *const status_texts[] = {
     [STATUS_NOT_FOUND] = "Not found",
@@ -48,7 +23,7 @@ static const char *const status_texts[] = {
     [STATUS_NO_MEMORY] = "Out of memory",
 };
 
-static const enum status status_for[] = {
+static const enum binary_status status_for[] = {
     [CACHE_OK] = STATUS_OK,
     [CACHE_NOT_FOUND] = STATUS_NOT_FOUND,
     [CACHE_NOT_STORED] = STATUS_NOT_STORED,
@@ -75,13 +50,13 @@ struct opcode {
     bool with_key, without_value, decrements, starts_login;
 };
 
-static const struct header *header_of(const struct request *request) {
-    return (const struct header *)request->raw.at;
+static const struct binary_header *header_of(const struct request *request) {
+    return (const struct binary_header *)request->raw.at;
 }
 
 static uint32_t extras_u32(const struct request *request, size_t offset) {
     uint32_t number;
-    memcpy(&number, request->raw.at + sizeof(struct header) + offset, sizeof number);
+    memcpy(&number, request->raw.at + sizeof(struct binary_header) + offset, sizeof number);
     return be32toh(number);
 }
 
@@ -92,7 +67,7 @@ static uint64_t extras_u64(const struct request *request, size_t offset) {
 /* Replies */
 
 struct answer {
-    enum status status;
+    enum binary_status status;
     uint64_t cas;
     struct str extras, key, value;
     size_t value_to_follow;
@@ -101,7 +76,7 @@ struct answer {
 ALWAYS_INLINE void put_answer(struct session *session, const struct request *request,
                               struct answer answer) {
     size_t body = answer.extras.len + answer.key.len + answer.value.len + answer.value_to_follow;
-    struct header header = {
+    struct binary_header header = {
         .magic = MAGIC_REPLY,
         .opcode = header_of(request)->opcode,
         .key_length = htobe16((uint16_t)answer.key.len),
@@ -118,13 +93,13 @@ ALWAYS_INLINE void put_answer(struct session *session, const struct request *req
 }
 
 static void put_failure(struct session *session, const struct request *request,
-                        enum status status) {
+                        enum binary_status status) {
     put_answer(session, request,
                (struct answer){.status = status, .value = str_of(status_texts[status])});
 }
 
-static void put_outcome(struct session *session, const struct request *request, enum status status,
-                        uint64_t cas, struct str value) {
+static void put_outcome(struct session *session, const struct request *request,
+                        enum binary_status status, uint64_t cas, struct str value) {
     const struct opcode *opcode = request->command;
     if (status != STATUS_OK)
         put_failure(session, request, status);
@@ -139,10 +114,10 @@ static void put_cache_outcome(struct session *session, const struct request *req
 }
 
 void binary_refusal(struct buf *out, struct str request, enum binary_refusal refusal) {
-    struct header header = {0};
-    if (request.len >= offsetof(struct header, cas))
-        memcpy(&header, request.at, offsetof(struct header, cas));
-    header = (struct header){
+    struct binary_header header = {0};
+    if (request.len >= offsetof(struct binary_header, cas))
+        memcpy(&header, request.at, offsetof(struct binary_header, cas));
+    header = (struct binary_header){
         .magic = MAGIC_REPLY,
         .opcode = header.opcode,
         .status = htobe16(refusal == REFUSE_TOO_LARGE ? STATUS_TOO_LARGE : STATUS_INVALID),
@@ -305,28 +280,28 @@ static void binary_login(struct session *session, struct request *request) {
 #define LOGS_IN "login", binary_login, ACCESS_ANYONE, .key = REQUIRED, .has_value = true
 
 static const struct opcode opcodes[] = {
-    PAIR(0x00, 0x09, GETS),
-    PAIR(0x0c, 0x0d, GETS, .with_key = true),
-    PAIR(0x1d, 0x1e, TOUCHES("gat", KIND_GET)),
-    PAIR(0x23, 0x24, TOUCHES("gat", KIND_GET), .with_key = true),
-    [0x1c] = {TOUCHES("touch", KIND_TOUCH), .without_value = true},
-    PAIR(0x01, 0x11, STORES("set", STORE_SET), .extras_length = 8),
-    PAIR(0x02, 0x12, STORES("add", STORE_ADD), .extras_length = 8),
-    PAIR(0x03, 0x13, STORES("replace", STORE_REPLACE), .extras_length = 8),
-    PAIR(0x0e, 0x19, STORES("append", STORE_APPEND)),
-    PAIR(0x0f, 0x1a, STORES("prepend", STORE_PREPEND)),
-    PAIR(0x04, 0x14, ON_KEY("delete", binary_delete, ACCESS_WRITE, KIND_DELETE)),
-    PAIR(0x05, 0x15, COUNTS("incr")),
-    PAIR(0x06, 0x16, COUNTS("decr"), .decrements = true),
-    PAIR(0x08, 0x18, "flush_all", binary_flush, ACCESS_ADMIN, .extras_length = 4,
+    PAIR(OPCODE_GET, OPCODE_GETQ, GETS),
+    PAIR(OPCODE_GETK, OPCODE_GETKQ, GETS, .with_key = true),
+    PAIR(OPCODE_GAT, OPCODE_GATQ, TOUCHES("gat", KIND_GET)),
+    PAIR(OPCODE_GATK, OPCODE_GATKQ, TOUCHES("gat", KIND_GET), .with_key = true),
+    [OPCODE_TOUCH] = {TOUCHES("touch", KIND_TOUCH), .without_value = true},
+    PAIR(OPCODE_SET, OPCODE_SETQ, STORES("set", STORE_SET), .extras_length = 8),
+    PAIR(OPCODE_ADD, OPCODE_ADDQ, STORES("add", STORE_ADD), .extras_length = 8),
+    PAIR(OPCODE_REPLACE, OPCODE_REPLACEQ, STORES("replace", STORE_REPLACE), .extras_length = 8),
+    PAIR(OPCODE_APPEND, OPCODE_APPENDQ, STORES("append", STORE_APPEND)),
+    PAIR(OPCODE_PREPEND, OPCODE_PREPENDQ, STORES("prepend", STORE_PREPEND)),
+    PAIR(OPCODE_DELETE, OPCODE_DELETEQ, ON_KEY("delete", binary_delete, ACCESS_WRITE, KIND_DELETE)),
+    PAIR(OPCODE_INCREMENT, OPCODE_INCREMENTQ, COUNTS("incr")),
+    PAIR(OPCODE_DECREMENT, OPCODE_DECREMENTQ, COUNTS("decr"), .decrements = true),
+    PAIR(OPCODE_FLUSH, OPCODE_FLUSHQ, "flush_all", binary_flush, ACCESS_ADMIN, .extras_length = 4,
          .extras_optional = true),
-    PAIR(0x07, 0x17, "quit", binary_quit, .access = ACCESS_LOGIN),
-    [0x0a] = {"noop", binary_noop, .access = ACCESS_LOGIN},
-    [0x0b] = {"version", binary_version, .access = ACCESS_ANYONE},
-    [0x10] = {"stats", binary_stat, ACCESS_REPORT, .key = OPTIONAL},
-    [0x20] = {"mechanisms", binary_mechanisms, .access = ACCESS_ANYONE},
-    [0x21] = {LOGS_IN, .starts_login = true},
-    [0x22] = {LOGS_IN},
+    PAIR(OPCODE_QUIT, OPCODE_QUITQ, "quit", binary_quit, .access = ACCESS_LOGIN),
+    [OPCODE_NOOP] = {"noop", binary_noop, .access = ACCESS_LOGIN},
+    [OPCODE_VERSION] = {"version", binary_version, .access = ACCESS_ANYONE},
+    [OPCODE_STAT] = {"stats", binary_stat, ACCESS_REPORT, .key = OPTIONAL},
+    [OPCODE_SASL_LIST] = {"mechanisms", binary_mechanisms, .access = ACCESS_ANYONE},
+    [OPCODE_SASL_AUTH] = {LOGS_IN, .starts_login = true},
+    [OPCODE_SASL_STEP] = {LOGS_IN},
 };
 
 /* Decoding */
@@ -340,7 +315,8 @@ static void answer_unknown(struct session *session, struct request *request) {
     put_failure(session, request, STATUS_UNKNOWN);
 }
 
-static void close_with(struct session *session, struct request *request, enum status status) {
+static void close_with(struct session *session, struct request *request,
+                       enum binary_status status) {
     put_failure(session, request, status);
     session_close(session, true);
 }
@@ -358,7 +334,8 @@ static void refuse_before_login(struct session *session, struct request *request
 }
 
 /* The handler of a packet that its header alone decides, or NULL if it is well formed. */
-static request_handler *find_fault(const struct session *session, const struct header *header) {
+static request_handler *find_fault(const struct session *session,
+                                   const struct binary_header *header) {
     size_t key = be16toh(header->key_length);
     size_t body = be32toh(header->body_length);
     if (header->magic != MAGIC_REQUEST)
@@ -383,7 +360,7 @@ static request_handler *find_fault(const struct session *session, const struct h
 
 static enum decoded decode(const struct session *session, struct decoder *decoder,
                            struct str *input, struct request *request) {
-    const struct header *header = (const struct header *)input->at;
+    const struct binary_header *header = (const struct binary_header *)input->at;
     if (input->len < sizeof *header)
         return DECODED_NOTHING;
     size_t size = sizeof *header + be32toh(header->body_length);

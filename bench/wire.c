@@ -2,18 +2,8 @@
 
 #include <endian.h>
 
+#include "base/binary_protocol.h"
 #include "bench/data.h"
-
-enum { BINARY_REQUEST = 0x80, BINARY_RESPONSE = 0x81, BINARY_GET = 0, BINARY_SET = 1 };
-
-struct binary_header {
-    uint8_t magic, opcode;
-    uint16_t key_len;
-    uint8_t extras_len, data_type;
-    uint16_t status;
-    uint32_t body_len, opaque;
-    uint64_t cas;
-};
 
 #define BYTES_OF(object) ((struct str){(const char *)&(object), sizeof(object)})
 
@@ -62,10 +52,10 @@ static void expect_block(struct batch *batch, struct str value) {
 
 static void ask_binary(struct batch *batch, uint8_t opcode, struct str extras, uint32_t id,
                        struct str value) {
-    struct binary_header header = {.magic = BINARY_REQUEST, .opcode = opcode};
-    header.key_len = htobe16(key_len(batch));
-    header.extras_len = extras.len;
-    header.body_len = htobe32(extras.len + key_len(batch) + value.len);
+    struct binary_header header = {.magic = MAGIC_REQUEST, .opcode = opcode};
+    header.key_length = htobe16(key_len(batch));
+    header.extras_length = extras.len;
+    header.body_length = htobe32(extras.len + key_len(batch) + value.len);
     ask(batch, BYTES_OF(header));
     ask_key(batch, extras, id);
     ask(batch, value);
@@ -73,9 +63,9 @@ static void ask_binary(struct batch *batch, uint8_t opcode, struct str extras, u
 
 static void expect_binary(struct batch *batch, uint8_t opcode, struct str extras,
                           struct str value) {
-    struct binary_header header = {.magic = BINARY_RESPONSE, .opcode = opcode};
-    header.extras_len = extras.len;
-    header.body_len = htobe32(extras.len + value.len);
+    struct binary_header header = {.magic = MAGIC_REPLY, .opcode = opcode};
+    header.extras_length = extras.len;
+    header.body_length = htobe32(extras.len + value.len);
     memset(&header.cas, ANY_BYTE, sizeof header.cas);
     expect(batch, BYTES_OF(header));
     expect(batch, extras);
@@ -143,8 +133,8 @@ void add_hit(struct batch *batch, uint32_t id, struct str value) {
         expect_block(batch, value);
         break;
     case PROTOCOL_BINARY:
-        ask_binary(batch, BINARY_GET, STR(""), id, STR(""));
-        expect_binary(batch, BINARY_GET, STR("\0\0\0\0"), value);
+        ask_binary(batch, OPCODE_GET, STR(""), id, STR(""));
+        expect_binary(batch, OPCODE_GET, STR("\0\0\0\0"), value);
         break;
     case PROTOCOL_REDIS:
         ask_redis(batch, STR("*2\r\n$3\r\nGET\r\n$"), id);
@@ -181,8 +171,8 @@ void add_set(struct batch *batch, uint32_t id, struct str value) {
         break;
     case PROTOCOL_BINARY: {
         uint32_t flags_and_ttl[] = {0, htobe32(batch->ttl)};
-        ask_binary(batch, BINARY_SET, BYTES_OF(flags_and_ttl), id, value);
-        expect_binary(batch, BINARY_SET, STR(""), STR(""));
+        ask_binary(batch, OPCODE_SET, BYTES_OF(flags_and_ttl), id, value);
+        expect_binary(batch, OPCODE_SET, STR(""), STR(""));
         break;
     }
     case PROTOCOL_REDIS:

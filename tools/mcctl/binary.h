@@ -2,18 +2,10 @@
  * with SASL logins (`memcached -S`) takes nothing else. It has no way to list keys. */
 #pragma once
 
+#include "base/binary_protocol.h"
 #include "tools/mcctl/wire.h"
 
-enum opcode {
-    OPCODE_GET = 0x00,
-    OPCODE_SET = 0x01,
-    OPCODE_DELETE = 0x04,
-    OPCODE_VERSION = 0x0b,
-    OPCODE_STAT = 0x10,
-    OPCODE_SASL_AUTH = 0x21,
-};
-
-enum { STATUS_OK = 0, STATUS_NOT_FOUND = 1, STATUS_NO_REPLY = 0xffff };
+#define STATUS_NO_REPLY 0xffff
 
 struct packet {
     uint16_t status; /* of a reply; on failure, `value` has the server's words for it */
@@ -23,10 +15,10 @@ struct packet {
 };
 
 /* Queues a request. */
-void binary_request(struct wire *wire, enum opcode opcode, struct packet request);
+void binary_request(struct wire *wire, enum binary_opcode opcode, struct packet request);
 
 /* The next reply, which lasts until the next read; STATUS_NO_REPLY if the connection has failed. */
 struct packet binary_read(struct wire *wire);
 
 /* Both of those. */
-struct packet binary_ask(struct wire *wire, enum opcode opcode, struct packet request);
+struct packet binary_ask(struct wire *wire, enum binary_opcode opcode, struct packet request);

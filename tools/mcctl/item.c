@@ -53,7 +53,8 @@ static void write_json(const struct pool *pool, void (*describe)(const void *res
 }
 
 /* Sends a binary request about the key. A reply other than success or a miss is a failure. */
-static struct packet ask_in_binary(struct wire *wire, enum opcode opcode, struct packet request) {
+static struct packet ask_in_binary(struct wire *wire, enum binary_opcode opcode,
+                                   struct packet request) {
     request.key = key;
     struct packet reply = binary_ask(wire, opcode, request);
     if (reply.status != STATUS_OK && reply.status != STATUS_NOT_FOUND)
