@@ -90,7 +90,8 @@ static bool prepare_worker(struct worker *worker, unsigned number) {
         worker->notify_event = event_new(worker->base, worker->notify_pipe[0], EV_READ | EV_PERSIST,
                                          on_notices, worker);
     if (!worker->notify_event || event_add(worker->notify_event, NULL) != 0 ||
-        !conns_init(worker) || !disk_init(&worker->disk, worker->base, worker->ctx))
+        !conns_init(worker) ||
+        !disk_init(&worker->disk, worker->base, worker->ctx, &worker->wakeups))
         return log_failure("cannot set up a worker: %m");
     return udp_start(worker);
 }

@@ -18,13 +18,16 @@ static void on_signal(int fd, short what, void *context) {
     (void)what;
     const struct disk *disk = context;
     cache_disk_collect(disk->ctx);
+    wakeups_resume_now(disk->wakeups);
 }
 
-bool disk_init(struct disk *disk, struct event_base *base, struct cache_ctx *ctx) {
+bool disk_init(struct disk *disk, struct event_base *base, struct cache_ctx *ctx,
+               struct wakeups *wakeups) {
     int signal = cache_disk_attach(ctx, schedule_submission, disk);
     if (signal < 0)
         return true;
     disk->ctx = ctx;
+    disk->wakeups = wakeups;
     disk->submission = event_new(base, -1, 0, on_submission, disk);
     /* Edge-triggered, so that the descriptor never has to be read. */
     disk->signal = event_new(base, signal, EV_READ | EV_ET | EV_PERSIST, on_signal, disk);

@@ -55,6 +55,11 @@ static void resume_listed(int fd, short what, void *context) {
         call_owner(wakeups);
 }
 
+void wakeups_resume_now(struct wakeups *wakeups) {
+    event_del(wakeups->timer);
+    resume_listed(-1, 0, wakeups);
+}
+
 bool wakeups_init(struct wakeups *wakeups, struct event_base *base,
                   void (*resume)(struct wakeup *wakeup)) {
     wakeups->resume = resume;

@@ -35,3 +35,6 @@ void wakeups_free(struct wakeups *wakeups);
 /* It is no error to add one that is listed, or to remove one that is not. */
 void wakeups_add(struct wakeups *wakeups, struct wakeup *wakeup);
 void wakeups_remove(struct wakeups *wakeups, struct wakeup *wakeup);
+
+/* For the worker: resumes the listed connections without waiting for the next round. */
+void wakeups_resume_now(struct wakeups *wakeups);
