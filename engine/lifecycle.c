@@ -8,6 +8,7 @@
 #include "engine/crawler.h"
 #include "engine/events.h"
 #include "engine/flash/tier.h"
+#include "engine/flash/upkeep.h"
 #include "engine/flush.h"
 #include "engine/loans.h"
 #include "engine/page_expiry.h"
@@ -64,7 +65,8 @@ void cache_client_end(struct cache_ctx *ctx, struct cache_client *client) {
 }
 
 void cache_close(void) {
-    flash_close();
+    if (!flash_close())
+        return;
     stats_forget_all();
     for (unsigned i = 0; i < contexts.count; i++) {
         buf_free(&contexts.all[i].noted_events);

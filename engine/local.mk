@@ -29,6 +29,7 @@ libengine_a_SOURCES += engine/compress/demand.c engine/compress/demand.h
 libengine_a_SOURCES += engine/compress/learn.c engine/compress/learn.h
 
 # Flash: its files, their reads and writes, the index, and reclaim.
+libengine_a_SOURCES += engine/flash/disk_thread.c engine/flash/disk_thread.h
 libengine_a_SOURCES += engine/flash/aio.h engine/flash/client.h engine/flash/state.h
 if HAVE_AIO
 libengine_a_SOURCES += engine/flash/aio.c
@@ -45,7 +46,7 @@ libengine_a_SOURCES += engine/flash/reclaim.c engine/flash/reclaim.h
 # Entries, and ways to reach them.
 libengine_a_SOURCES += engine/entry.c engine/entry.h
 libengine_a_SOURCES += engine/flash/lookup.c engine/flash/lookup.h
-libengine_a_SOURCES += engine/flash/survey.c engine/flash/survey.h
+libengine_a_SOURCES += engine/flash/listing.c engine/flash/listing.h
 libengine_a_SOURCES += engine/prefetch.c
 libengine_a_SOURCES += engine/scan.c engine/scan.h
 libengine_a_SOURCES += engine/walk.c engine/walk.h
@@ -73,6 +74,7 @@ libengine_a_SOURCES += engine/restart_format.h
 libengine_a_SOURCES += engine/restart_file.c engine/restart_file.h
 libengine_a_SOURCES += engine/restart_stream.c engine/restart_stream.h
 libengine_a_SOURCES += engine/flash/saved_index.c engine/flash/saved_index.h
+libengine_a_SOURCES += engine/flash/upkeep.c engine/flash/upkeep.h
 libengine_a_SOURCES += engine/flash/tier.c engine/flash/tier.h
 libengine_a_SOURCES += engine/restart_load.c engine/restart_save.c
 libengine_a_SOURCES += engine/lifecycle.c engine/verify.c

@@ -201,11 +201,7 @@ bool restart_file_commit(const char *path, int error) {
         remove_temporary();
         return log_failure("cannot save the cache to %s: %s", path, strerror(error));
     }
-    int other;
-    uint32_t version;
-    bool done = open_saved(path, &other, &version) != CONTENT_NOT_OURS;
-    if (other >= 0)
-        close(other);
+    bool done = cache_can_load(path); /* or else a file that is not ours has appeared there */
     if (!done)
         log_line("the cache is in %s: rename it before the next start to keep it", temporary_path);
     else if (rename(temporary_path, path) != 0 || !sync_folder())

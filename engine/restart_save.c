@@ -29,15 +29,12 @@ struct save {
     uint64_t count;
 };
 
-#define PUT(save, object)                                                                          \
-    writer_put(&(save)->writer, (struct str){(const char *)&(object), sizeof(object)})
-
 static uint64_t wall_time(const struct save *save, uint64_t tick) {
     return tick == NEVER ? 0 : (uint64_t)save->tick_zero + tick * TICK_MS;
 }
 
 static void put_byte(struct save *save, uint8_t byte) {
-    PUT(save, byte);
+    WRITER_PUT(&save->writer, byte);
 }
 
 static void put_summary(struct save *save) {
@@ -49,10 +46,10 @@ static void put_summary(struct save *save) {
         .flush_at = htole64(wall_time(save, flush_pending())),
         .last_serial = htole64(last_serial),
     };
-    PUT(save, summary);
+    WRITER_PUT(&save->writer, summary);
 }
 
-/* Dead items go first, so that the file has no dictionary that only they needed. */
+/* Dead items are freed first, so that the file gets no dictionary that only they needed. */
 static void put_dictionaries(struct save *save) {
     while (crawler_step(save->scan.ctx, CRAWL_AT_ANY_COST))
         continue;
@@ -62,7 +59,7 @@ static void put_dictionaries(struct save *save) {
         struct str content = buf_str(&dictionary_codebook(number)->content);
         struct restart_dictionary head = {(uint8_t)number, htole32((uint32_t)content.len)};
         put_byte(save, SECTION_DICTIONARY);
-        PUT(save, head);
+        WRITER_PUT(&save->writer, head);
         writer_put(&save->writer, content);
     }
 }
@@ -83,15 +80,15 @@ static void put_item(struct save *save, const struct item *item, uint16_t histor
         .idle_seconds = htole32(seconds_since(save->scan.ctx, meta.accessed)),
         .serial = htole64(meta.serial),
     };
-    PUT(save, head);
+    WRITER_PUT(&save->writer, head);
     if (flags)
-        PUT(save, flags);
+        WRITER_PUT(&save->writer, flags);
     if (expiry)
-        PUT(save, expiry);
+        WRITER_PUT(&save->writer, expiry);
     if (own_cas)
-        PUT(save, own_cas);
+        WRITER_PUT(&save->writer, own_cas);
     if (packing)
-        PUT(save, packing);
+        WRITER_PUT(&save->writer, packing);
     writer_put(&save->writer, item_key(item));
     for (struct value_cursor value = item_value(item); value.segment.at; item_next(&value))
         writer_put(&save->writer, value.segment);
@@ -105,7 +102,7 @@ static void move_to_file(struct scan *scan, struct entry *entry, const void *chu
     entry_delete(entry);
 }
 
-/* A piece takes its whole item along, so that the page is left empty. */
+/* A piece of a large value counts as its item, which is saved whole. So the page is left empty. */
 static void save_page(struct save *save, struct page_view page) {
     scan_page(&save->scan, &page);
     while (slabs_release_page())
@@ -119,10 +116,11 @@ bool cache_save(struct cache_ctx *ctx, const char *path) {
                         .tick_zero = expiry_to_wall_ms(0)};
     if (save.writer.fd < 0)
         return false;
-    reclaim_stop(); /* so that flash pages keep their items and dictionaries */
+    /* The flash index can be saved only while reclaim leaves it alone. */
+    bool with_flash = ctx->flash && reclaim_stop();
     put_summary(&save);
     put_dictionaries(&save);
-    if (ctx->flash) {
+    if (with_flash) {
         put_byte(&save, SECTION_FLASH);
         flash_save(ctx, &save.writer);
     }

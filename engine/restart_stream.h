@@ -16,6 +16,10 @@ struct block_writer {
 
 void writer_put(struct block_writer *writer, struct str bytes);
 
+/* Writes a variable as it lies in memory. */
+#define WRITER_PUT(writer, object)                                                                 \
+    writer_put(writer, (struct str){(const char *)&(object), sizeof(object)})
+
 /* Writes the last block and frees the buffer. Returns 0, or the errno of the first failure. */
 int writer_finish(struct block_writer *writer);
 

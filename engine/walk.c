@@ -1,7 +1,7 @@
 #include "engine/walk.h"
 
 #include "engine/events.h"
-#include "engine/flash/survey.h"
+#include "engine/flash/listing.h"
 
 #define SLICE_ROWS 32
 #define ROWS_AHEAD 3
@@ -95,7 +95,7 @@ bool cache_walk(struct cache_ctx *ctx, struct cache_cursor *cursor, cache_visito
          work < (size_t)SLICE_ROWS * BUCKET_SLOTS && cursor->stripe < stripes.count;) {
         uint64_t to = begin_slice(cursor);
         if (ctx->flash)
-            to = flash_survey(ctx, cursor, to, visit, context, &work);
+            to = flash_list_range(ctx, cursor, to, visit, context, &work);
         if (to > cursor->position)
             work += visit_up_to(ctx, cursor, to, show_if_live, &(struct visit){visit, context});
         end_slice(ctx, cursor, to);

@@ -4,7 +4,8 @@ TEST_CLOCK = t/unit/test_clock.c t/unit/test_clock.h
 
 check_PROGRAMS += t/memcached-clock
 t_memcached_clock_SOURCES = $(memcached_SOURCES) t/clock_control.c t/quirks.c $(TEST_CLOCK)
-t_memcached_clock_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=sysconf,--wrap=fsync,--wrap=listen
+t_memcached_clock_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=sysconf,--wrap=fsync,--wrap=listen \
+	-Wl,--wrap=pwrite
 t_memcached_clock_LDADD = $(memcached_LDADD)
 
 if HAVE_CMOCKA

@@ -476,3 +476,24 @@ def test_a_damaged_file_gives_misses(start_flash, flash_file, damage, cause):
     lost = {key: items[key] for key in items.keys() - found.keys()}
     client.set_many(lost.items(), verb="add")
     assert read_all(client, lost) == lost
+
+
+def test_a_write_that_hangs_stops_neither_the_save_nor_the_exit(start_flash, flash_file, public_folder):
+    saved, gate = ("-e", public_folder / "saved"), public_folder / "gate"
+    daemon = start_flash(*saved, ext=AT_ONCE, clock=True, env={"QUIRK_WRITE_GATE": gate})
+    client = daemon.connect()
+    flash(client, "written", value_of(1))
+
+    def is_written():
+        daemon.advance(1)
+        with flash_file.open("rb") as file:
+            return value_of(1) in file.read(8 * KB)
+
+    wait_until(is_written, "the first write")
+    gate.touch()
+    flash(client, "unwritten", value_of(2))
+    client.set("small", "in RAM")
+    daemon.stop()
+    assert daemon.stderr.count("the flash drive has not answered") == 1
+    found = start_flash(*saved).connect().get_many(["written", "unwritten", "small"])
+    assert found == {b"written": value_of(1), b"small": b"in RAM"}

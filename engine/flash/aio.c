@@ -2,23 +2,23 @@
 
 #include <libaio.h>
 #include <linux/fs.h>
-#include <pthread.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/util.h"
+#include "engine/flash/disk_thread.h"
 
-/* The kernel may have to split a longer read, and refuses to if it must not block. */
+/* A longer read goes straight to the helper: the kernel may have to split it, and refuses to do
+ * that without blocking. */
 #define LARGE_READ (64 * KB)
 #define WAIT_NS 50000000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
 static struct {
-    struct list reads;
-    pthread_t thread;
-    bool running, stopping;
-    _Atomic unsigned long started;
+    struct disk_thread thread;
+    struct list reads;             /* that it has yet to start; under the lock */
+    _Atomic unsigned long started; /* only orders memory; see aio_queue_collect() */
 } helper;
 
 static struct iocb *prepare(struct iocb *block, struct aio_read *read, int flags) {
@@ -41,7 +41,7 @@ static void pass_to_helper(struct aio_read *read) {
 
 static void *run_helper(void *unused) {
     pthread_mutex_lock(&lock);
-    while (!helper.stopping) {
+    while (!helper.thread.stopping) {
         struct aio_read *read = LIST_MEMBER(helper.reads.first, struct aio_read, link);
         if (!read) {
             pthread_cond_wait(&work_arrived, &lock);
@@ -52,7 +52,9 @@ static void *run_helper(void *unused) {
         struct iocb block, *list = prepare(&block, read, 0);
         helper.started++;
         pthread_mutex_unlock(&lock);
+        disk_call_begin();
         int started = io_submit(queue->context, 1, &list);
+        disk_call_end();
         pthread_mutex_lock(&lock);
         if (started != 1) {
             read->result = started;
@@ -67,22 +69,11 @@ static void *run_helper(void *unused) {
 
 bool aio_start_helper(void) {
     helper.reads = (struct list){0};
-    helper.stopping = false;
-    errno = pthread_create(&helper.thread, NULL, run_helper, NULL);
-    helper.running = errno == 0;
-    if (helper.running)
-        pthread_setname_np(helper.thread, "mc-flash-read");
-    return helper.running;
+    return disk_thread_start(&helper.thread, "mc-flash-read", run_helper);
 }
 
-void aio_stop_helper(void) {
-    pthread_mutex_lock(&lock);
-    helper.stopping = true;
-    pthread_cond_signal(&work_arrived);
-    pthread_mutex_unlock(&lock);
-    if (helper.running)
-        pthread_join(helper.thread, NULL);
-    helper.running = false;
+bool aio_stop_helper(void) {
+    return disk_thread_stop(&helper.thread, &lock, &work_arrived);
 }
 
 /* Queues */
@@ -142,7 +133,9 @@ unsigned aio_queue_collect(struct aio_queue *queue, struct aio_read **reads, boo
                              &(struct timespec){.tv_nsec = wait ? WAIT_NS : 0});
     for (int i = 0; i < ended; i++) {
         struct aio_read *read = events[i].data;
-        if (read->with_helper) /* This orders the helper's use of it before ours. */
+        /* The read came back through the kernel, not through a lock. Loading the counter makes
+         * sure that the helper's accesses to it are over before ours begin. */
+        if (read->with_helper)
             atomic_load(&helper.started);
         read->result = (ssize_t)events[i].res;
         /* Rather than block, the kernel may do none of a read, or only a part. */

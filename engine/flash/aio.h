@@ -5,7 +5,7 @@
  * write. So a thread asks the kernel to refuse rather than block, and leaves such a read to a
  * helper thread, which starts it in the same queue. Large reads go there at once.
  *
- * Threads: a queue belongs to one, and all share the helper. */
+ * Threads: each queue belongs to one thread. All queues share the helper. */
 #pragma once
 
 #include <errno.h>
@@ -25,7 +25,8 @@ struct aio_queue {
     _Atomic bool has_lost;
 };
 
-/* It must stay where it is until it has been collected. */
+/* One read. The caller fills in the first four fields, and must neither move nor free the struct
+ * until it has been collected. */
 struct aio_read {
     int fd;
     char *bytes;
@@ -40,15 +41,15 @@ struct aio_read {
 
 #ifdef HAVE_AIO
 
-/* Sets errno on failure. Stop the helper before any queue is closed. */
+/* These answer as disk_thread.h describes. Stop the helper before any queue is closed. */
 bool aio_start_helper(void);
-void aio_stop_helper(void);
+bool aio_stop_helper(void);
 
 /* Sets errno on failure. Close the queue in either case; that waits for its reads. */
 bool aio_queue_open(struct aio_queue *queue, unsigned depth);
 void aio_queue_close(struct aio_queue *queue);
 
-/* Each of the reads will be collected, also if it cannot be started. */
+/* Starts the reads. One that cannot be started is collected like the others, with an error. */
 void aio_queue_submit(struct aio_queue *queue, struct aio_read *const *reads, unsigned count);
 
 /* Puts the reads that have ended in `reads`, which has room for AIO_DEPTH_MAX, and returns their
@@ -57,8 +58,8 @@ unsigned aio_queue_collect(struct aio_queue *queue, struct aio_read **reads, boo
 
 #else /* -o ext_path is refused, so no queue is ever opened. */
 
-#define aio_start_helper() (errno = ENOSYS, false)
-#define aio_stop_helper() ((void)0)
+#define aio_start_helper() false
+#define aio_stop_helper() true
 #define aio_queue_open(queue, depth) ((void)(queue), (void)(depth), errno = ENOSYS, false)
 #define aio_queue_close(queue) ((void)(queue))
 #define aio_queue_submit(queue, reads, count) ((void)(queue), (void)(reads), (void)(count))

@@ -1,25 +1,28 @@
 #include "engine/flash/appender.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/region.h"
 #include "base/settings.h"
+#include "engine/flash/disk_thread.h"
 
 #define BUFFERS 4
 /* The buffers together take at most this fraction of -m. */
 #define MEMORY_SHARE 8
+/* A tier with fewer pages than this cannot afford to keep one spare for reclaim. */
 #define PAGES_FOR_A_SPARE 8
 
 /* How long stores wait for a disk that makes no progress, before items are evicted instead. */
 #define STALL_MS 1000
 /* How long the disk is left alone after a write has failed. */
 #define FAILURE_PAUSE_MS 1000
+/* A buffer that is not full is written once nothing has been added to it for this long. */
 #define IDLE_MS 1000
-#define USER_NAP_US 50
+/* How long the thread sleeps at a time while others finish copying into or out of a buffer. */
+#define COPY_NAP_US 50
 
 enum buffer_state { BUFFER_FREE, BUFFER_FILLING, BUFFER_QUEUED };
 
@@ -53,12 +56,19 @@ static struct {
     struct appender_hooks hooks;
     struct appender_totals totals;
     uint64_t last_turn;
-    uint64_t busy_since_ms; /* when STREAM_NEW was first turned away since any progress, or 0 */
+    uint64_t busy_since_ms; /* since when STREAM_NEW has got only WRITE_BUSY, or 0 */
     uint64_t paused_until_ms;
-    bool out_of_pages; /* STREAM_NEW found none, and none has been freed since */
-    bool running, stopping;
-    pthread_t thread;
+    bool out_of_pages; /* STREAM_NEW found no free page, and none has been freed since */
+    bool sync_wanted;  /* the thread is to sync the files once no buffer is queued */
+    struct disk_thread thread;
 } appender;
+
+#define FOR_EACH_BUFFER(name)                                                                      \
+    for (struct write_buffer * (name) = appender.buffers; (name) < appender.buffers + BUFFERS;     \
+         (name)++)
+#define FOR_EACH_STREAM(name)                                                                      \
+    for (struct stream * (name) = appender.streams; (name) < appender.streams + WRITE_STREAMS;     \
+         (name)++)
 
 size_t appender_memory(void) {
     return BUFFERS * appender.buffer_size;
@@ -114,13 +124,12 @@ static bool open_page(enum write_stream which) {
     return true;
 }
 
-/* Records that are larger than a buffer's usual size count for as many buffers as they are worth,
- * so that they cannot take several times the memory that has been set aside. */
+/* A buffer grows to hold a large record. So a free buffer is given out only while the bytes in the
+ * others are within the memory that was set aside for all of them. */
 static struct write_buffer *find_free_buffer(void) {
     struct write_buffer *found = NULL;
     size_t in_use = 0;
-    for (struct write_buffer *buffer = appender.buffers; buffer < appender.buffers + BUFFERS;
-         buffer++) {
+    FOR_EACH_BUFFER (buffer) {
         if (buffer->state != BUFFER_FREE)
             in_use += buffer->used;
         else if (!found)
@@ -142,16 +151,16 @@ static bool open_buffer(struct stream *stream) {
     return true;
 }
 
-enum shortage { SHORT_OF_NOTHING, SHORT_OF_PAGES, SHORT_OF_BUFFERS };
+enum room_status { ROOM_TAKEN, ROOM_LACKS_PAGE, ROOM_LACKS_BUFFER };
 
-static enum shortage take_room(enum write_stream which, size_t size, struct write_room *room) {
+static enum room_status take_room(enum write_stream which, size_t size, struct write_room *room) {
     struct stream *stream = &appender.streams[which];
     if (stream->buffer && stream->buffer->used + size > appender.buffer_size)
         queue_buffer(stream);
     if (!fits_in_page(stream, size) && !open_page(which))
-        return SHORT_OF_PAGES;
+        return ROOM_LACKS_PAGE;
     if (!stream->buffer && !open_buffer(stream))
-        return SHORT_OF_BUFFERS;
+        return ROOM_LACKS_BUFFER;
     struct write_buffer *buffer = stream->buffer;
     *room = (struct write_room){
         buffer->memory.start + buffer->used, {stream->next, buffer->place.salt}, buffer};
@@ -160,7 +169,7 @@ static enum shortage take_room(enum write_stream which, size_t size, struct writ
     stream->next += size;
     if (buffer->used >= appender.buffer_size)
         queue_buffer(stream);
-    return SHORT_OF_NOTHING;
+    return ROOM_TAKEN;
 }
 
 static bool is_paused(void) {
@@ -171,7 +180,7 @@ static bool is_paused(void) {
 
 static enum write_outcome reserve_new(size_t size, struct write_room *room) {
     static struct log_limit limit;
-    if (take_room(STREAM_NEW, size, room) == SHORT_OF_NOTHING) {
+    if (take_room(STREAM_NEW, size, room) == ROOM_TAKEN) {
         appender.totals.new_bytes += size;
         return WRITE_RESERVED;
     }
@@ -186,10 +195,10 @@ static enum write_outcome reserve_new(size_t size, struct write_room *room) {
 }
 
 static enum write_outcome reserve_rescued(size_t size, struct write_room *room) {
-    enum shortage shortage;
-    while ((shortage = take_room(STREAM_RESCUED, size, room)) == SHORT_OF_BUFFERS)
+    enum room_status status;
+    while ((status = take_room(STREAM_RESCUED, size, room)) == ROOM_LACKS_BUFFER)
         pthread_cond_wait(&buffer_freed, &lock);
-    return shortage == SHORT_OF_NOTHING ? WRITE_RESERVED : WRITE_REFUSED;
+    return status == ROOM_TAKEN ? WRITE_RESERVED : WRITE_REFUSED;
 }
 
 enum write_outcome appender_reserve(enum write_stream stream, size_t size,
@@ -216,8 +225,7 @@ bool appender_copy(struct record_place place, char *out, size_t most) {
         return false;
     struct write_buffer *found = NULL;
     pthread_mutex_lock(&lock);
-    for (struct write_buffer *buffer = appender.buffers; buffer < appender.buffers + BUFFERS;
-         buffer++) {
+    FOR_EACH_BUFFER (buffer) {
         if (buffer->state != BUFFER_FREE && buffer->place.salt == place.salt &&
             place.address - buffer->place.address < buffer->used)
             found = buffer;
@@ -253,8 +261,7 @@ void appender_page_freed(void) {
 void appender_tick(void) {
     uint64_t now = clock_ms();
     pthread_mutex_lock(&lock);
-    for (struct stream *stream = appender.streams; stream < appender.streams + WRITE_STREAMS;
-         stream++) {
+    FOR_EACH_STREAM (stream) {
         if (stream->next != stream->next_at_last_tick)
             stream->idle_since_ms = now;
         else if (now >= stream->idle_since_ms + IDLE_MS)
@@ -268,14 +275,22 @@ void appender_tick(void) {
         appender.hooks.on_progress();
 }
 
-void appender_flush(void) {
+static bool is_flushed(void *unused) {
+    (void)unused;
     pthread_mutex_lock(&lock);
-    for (struct stream *stream = appender.streams; stream < appender.streams + WRITE_STREAMS;
-         stream++)
-        queue_buffer(stream);
-    while (appender.totals.buffers_queued > 0)
-        pthread_cond_wait(&buffer_freed, &lock);
+    bool flushed = appender.totals.buffers_queued == 0 && !appender.sync_wanted;
     pthread_mutex_unlock(&lock);
+    return flushed;
+}
+
+void appender_flush(enum flush_depth depth) {
+    pthread_mutex_lock(&lock);
+    FOR_EACH_STREAM (stream)
+        queue_buffer(stream);
+    appender.sync_wanted = depth == FLUSH_AND_SYNC;
+    pthread_cond_signal(&buffer_queued);
+    pthread_mutex_unlock(&lock);
+    disk_await(is_flushed, NULL);
 }
 
 struct appender_totals appender_totals(void) {
@@ -289,8 +304,7 @@ struct appender_totals appender_totals(void) {
 
 static struct write_buffer *next_to_write(void) {
     struct write_buffer *next = NULL;
-    for (struct write_buffer *buffer = appender.buffers; buffer < appender.buffers + BUFFERS;
-         buffer++) {
+    FOR_EACH_BUFFER (buffer) {
         if (buffer->state == BUFFER_QUEUED && (!next || buffer->turn < next->turn))
             next = buffer;
     }
@@ -299,31 +313,32 @@ static struct write_buffer *next_to_write(void) {
 
 static int write_out(struct write_buffer *buffer) {
     while (buffer->fillers > 0)
-        usleep(USER_NAP_US);
+        usleep(COPY_NAP_US);
     size_t length = roundup(buffer->used, FLASH_BLOCK);
     memset(buffer->memory.start + buffer->used, 0, length - buffer->used);
     return device_write(buffer->place.address, buffer->memory.start, length);
 }
 
-/* The index still points to the lost records. Their checksums make misses of them. */
+/* After a failed write. The index still points to the lost records, but they will fail their
+ * checksums when they are read, and so be misses. */
 static void note_failure(uint32_t page, int error) {
     appender.paused_until_ms = clock_ms() + FAILURE_PAUSE_MS;
     if (error == ENOSPC || error == EDQUOT || error == EFBIG)
         pages_rest_from(page);
-    for (struct stream *stream = appender.streams; stream < appender.streams + WRITE_STREAMS;
-         stream++) {
+    FOR_EACH_STREAM (stream) {
         if (stream->page == page)
             close_page(stream);
     }
 }
 
-/* Under the lock, which it gives up while threads are still copying from the buffer. */
+/* Frees a buffer that has been written. It is called under the lock, and gives that up while
+ * threads are still copying from the buffer. */
 static void recycle(struct write_buffer *buffer) {
     size_t excess = buffer->used - MIN(buffer->used, appender.buffer_size);
     buffer->used = 0; /* no more readers find it */
     pthread_mutex_unlock(&lock);
     while (buffer->readers > 0)
-        usleep(USER_NAP_US);
+        usleep(COPY_NAP_US);
     if (excess > 0)
         region_release(&buffer->memory, appender.buffer_size, roundup(excess, FLASH_BLOCK));
     pthread_mutex_lock(&lock);
@@ -333,24 +348,38 @@ static void recycle(struct write_buffer *buffer) {
     pthread_cond_broadcast(&buffer_freed);
 }
 
+/* The next two are called under the lock, and give it up while they wait for the disk. */
+
+static void write_and_recycle(struct write_buffer *buffer) {
+    pthread_mutex_unlock(&lock);
+    int error = write_out(buffer);
+    pthread_mutex_lock(&lock);
+    if (error)
+        note_failure(device_page_of(buffer->place.address), error);
+    recycle(buffer);
+    if (appender.out_of_pages) /* reclaim may have been waiting for this page to be written */
+        appender.hooks.on_page_wanted();
+    unlock_after_progress();
+    pthread_mutex_lock(&lock);
+}
+
+static void sync_files(void) {
+    pthread_mutex_unlock(&lock);
+    device_sync();
+    pthread_mutex_lock(&lock);
+    appender.sync_wanted = false;
+}
+
 static void *run_appender(void *unused) {
     pthread_mutex_lock(&lock);
-    while (!appender.stopping) {
+    while (!appender.thread.stopping) {
         struct write_buffer *buffer = next_to_write();
-        if (!buffer) {
+        if (buffer)
+            write_and_recycle(buffer);
+        else if (appender.sync_wanted)
+            sync_files();
+        else
             pthread_cond_wait(&buffer_queued, &lock);
-            continue;
-        }
-        pthread_mutex_unlock(&lock);
-        int error = write_out(buffer);
-        pthread_mutex_lock(&lock);
-        if (error)
-            note_failure(device_page_of(buffer->place.address), error);
-        recycle(buffer);
-        if (appender.out_of_pages) /* the page may be fit for reclaim now */
-            appender.hooks.on_page_wanted();
-        unlock_after_progress();
-        pthread_mutex_lock(&lock);
     }
     pthread_mutex_unlock(&lock);
     return unused;
@@ -363,32 +392,21 @@ bool appender_start(struct appender_hooks hooks) {
     appender.buffer_size = roundup(memory / BUFFERS, FLASH_BLOCK);
     appender.record_max =
         MIN((size_t)settings.item_size_max + FLASH_BLOCK, device.page_size - FLASH_BLOCK);
-    for (struct stream *stream = appender.streams; stream < appender.streams + WRITE_STREAMS;
-         stream++)
+    FOR_EACH_STREAM (stream)
         stream->page = NO_PAGE;
     size_t capacity = MAX(appender.buffer_size, appender.record_max) + FLASH_BLOCK;
-    for (struct write_buffer *buffer = appender.buffers; buffer < appender.buffers + BUFFERS;
-         buffer++) {
+    FOR_EACH_BUFFER (buffer) {
         if (!region_reserve(&buffer->memory, capacity) || !region_extend(&buffer->memory, capacity))
             return log_failure("cannot reserve the write buffers for flash: %m");
     }
-    errno = pthread_create(&appender.thread, NULL, run_appender, NULL);
-    appender.running = errno == 0;
-    if (!appender.running)
-        return log_failure("cannot start a thread: %m");
-    pthread_setname_np(appender.thread, "mc-flash-write");
-    return true;
+    return disk_thread_start(&appender.thread, "mc-flash-write", run_appender);
 }
 
-void appender_stop(void) {
-    pthread_mutex_lock(&lock);
-    appender.stopping = true;
-    pthread_cond_signal(&buffer_queued);
-    pthread_mutex_unlock(&lock);
-    if (appender.running)
-        pthread_join(appender.thread, NULL);
-    for (struct write_buffer *buffer = appender.buffers; buffer < appender.buffers + BUFFERS;
-         buffer++)
+bool appender_stop(void) {
+    if (!disk_thread_stop(&appender.thread, &lock, &buffer_queued))
+        return false;
+    FOR_EACH_BUFFER (buffer)
         region_free(&buffer->memory);
     memset(&appender, 0, sizeof appender);
+    return true;
 }

@@ -1,14 +1,14 @@
-/* appender.h: appending records to pages.
+/* appender.h: writes records (record.h) to flash, one after another in each page.
  *
  * A record is copied into one of a few write buffers, each of which stands for a run of addresses.
- * A thread of its own writes full buffers to the disk. A record has its address from the start, and
- * is read from its buffer until that has been written.
+ * The appender's thread writes full buffers to the disk. A record has its address from the start,
+ * and is read from its buffer until that has been written.
  *
  * There are two streams, each with its own open page: one for items that come from RAM, and one for
  * those that reclaim rescues from other pages.
  *
- * Threads: any. Locks: one of its own, which may be taken under a stripe's. It is held only to hand
- * out addresses, so the disk limits the rate of writes long before it does. */
+ * Threads: any. Locks: it has one, which may be taken under a stripe's. That lock is held only to
+ * hand out addresses, so writers are slowed by the disk long before they contend for it. */
 #pragma once
 
 #include "engine/flash/pages.h"
@@ -41,8 +41,8 @@ struct appender_totals {
 };
 
 bool appender_start(struct appender_hooks hooks);
-/* What has not been written is lost. */
-void appender_stop(void);
+/* What has not been written is lost. False if the disk hangs; see disk_thread_stop(). */
+bool appender_stop(void);
 
 /* The RAM that the buffers take. */
 size_t appender_memory(void);
@@ -50,7 +50,9 @@ size_t appender_memory(void);
 /* The free pages that STREAM_NEW leaves alone, so that reclaim has somewhere to put items. */
 uint32_t appender_spare_pages(void);
 
-/* Never blocks for STREAM_NEW. STREAM_RESCUED waits for a buffer, and is never told WRITE_BUSY. */
+/* Gives room for a record of `size` bytes, which the caller fills and then commits.
+ * It never blocks for STREAM_NEW. STREAM_RESCUED waits for a buffer, and is never told WRITE_BUSY.
+ */
 enum write_outcome appender_reserve(enum write_stream stream, size_t size, struct write_room *room);
 
 /* Call this promptly, once the record is in its room and the index points to it. */
@@ -66,7 +68,8 @@ void appender_page_freed(void);
  * that have waited too long for a stalled disk. */
 void appender_tick(void);
 
-/* Returns once all that has been committed is written. */
-void appender_flush(void);
+/* Returns once all that has been committed is written, or once the disk has hung. */
+enum flush_depth { FLUSH_BUFFERS, FLUSH_AND_SYNC };
+void appender_flush(enum flush_depth depth);
 
 struct appender_totals appender_totals(void);

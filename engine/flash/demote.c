@@ -19,6 +19,10 @@
 
 _Static_assert(LOCKED_COPY_MAX >= CACHE_PIN_MIN, "a value that is copied unlocked must be pinned");
 
+size_t flash_smallest_item(void) {
+    return (size_t)MAX(load_relaxed(&settings.ext_item_size) - STOCK_OVERHEAD, 0);
+}
+
 static bool qualifies(const struct entry *victim) {
     const struct item *item = victim->item;
     int64_t size = STOCK_OVERHEAD + item->key_length + (int64_t)item_plain_length(item);

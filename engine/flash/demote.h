@@ -13,7 +13,10 @@ enum demotion {
     DEMOTION_REFUSED, /* flash will not have it */
 };
 
-/* Takes a live item whose stripe is locked. */
+/* No item whose key and plain value together are shorter than this goes to flash. */
+size_t flash_smallest_item(void);
+
+/* Tries to move a live item, whose stripe is locked, to flash. */
 enum demotion flash_demote(struct entry *victim);
 
 /* Call it after each flash_demote(), once the stripe is unlocked. */

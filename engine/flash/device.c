@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "base/options.h"
+#include "engine/flash/disk_thread.h"
 
 #define LABEL_MAGIC "quickslab flash\n"
 #define SECTOR 512
@@ -31,7 +32,7 @@ struct label {
     uint32_t page_count;
     uint32_t unit_shift;
     uint64_t page_size;
-    uint64_t identity; /* last, as the fields before it must match for it to count */
+    uint64_t identity; /* must be last: relabel() compares all that comes before it */
 } __attribute__((packed));
 
 struct device device;
@@ -71,7 +72,7 @@ static const char *parse_file(struct str text, struct flash_file *file) {
     return NULL;
 }
 
-/* Returns NULL, or why no flash file can be at `path`, which it spoils. */
+/* Returns NULL, or why no flash file can be at `path`. It may change the text of `path`. */
 static const char *check_place(char *path) {
     struct stat status;
     if (stat(path, &status) == 0)
@@ -191,7 +192,9 @@ static int transfer(enum device_action action, uint64_t address, char *bytes, si
 
 static int transfer_or_report(enum device_action action, uint64_t address, char *bytes,
                               size_t length) {
+    disk_call_begin();
     int error = transfer(action, address, bytes, length);
+    disk_call_end();
     if (error)
         device_report(action, address, error);
     return error;
@@ -205,15 +208,14 @@ int device_write(uint64_t address, const char *bytes, size_t length) {
     return transfer_or_report(DEVICE_WRITE, address, (char *)bytes, length);
 }
 
-int device_sync(void) {
-    for (unsigned i = 0; i < device.file_count; i++) {
-        if (fdatasync(device.files[i].fd) != 0) {
-            int error = errno;
-            device_report(DEVICE_WRITE, device.files[i].first_page * device.page_size, error);
-            return error;
-        }
+void device_sync(void) {
+    for (const struct flash_file *file = device.files; file < device.files + device.file_count;
+         file++) {
+        disk_call_begin();
+        if (fdatasync(file->fd) != 0)
+            device_report(DEVICE_WRITE, file->first_page * device.page_size, errno);
+        disk_call_end();
     }
-    return 0;
 }
 
 /* Opening */

@@ -7,7 +7,7 @@
  * Files are opened for direct IO, which bypasses the system's page cache. Addresses, lengths and
  * memory must then be multiples of `device.alignment`.
  *
- * Threads: one opens and closes the device; any may use it in between. */
+ * Threads: one thread opens and closes the device, and any may use it in between. */
 #pragma once
 
 #include <sys/types.h>
@@ -35,8 +35,8 @@ extern struct device {
     size_t alignment;
     /* Items begin at multiples of 1 << unit_shift, so that FLASH_ADDRESS_BITS can number them. */
     unsigned unit_shift;
-    uint64_t identity;          /* random, and written to the labels at each start */
-    uint64_t previous_identity; /* what all the labels held before that, or 0 */
+    uint64_t identity;          /* a random number, written to the labels at each start */
+    uint64_t previous_identity; /* the last run's, or 0 if the labels do not agree on one */
 } device;
 
 /* Whether `paths`, the lines of -o ext_path, are well formed and name files that could be made.
@@ -67,7 +67,9 @@ uint64_t device_page_start(uint32_t page);
 /* These block. A range lies within one page. Each returns 0, or the errno that it has reported. */
 int device_read(uint64_t address, char *bytes, size_t length);
 int device_write(uint64_t address, const char *bytes, size_t length);
-int device_sync(void);
+
+/* Blocks until all that was written is on the drives. It reports any failure. */
+void device_sync(void);
 
 /* Counts a failure and logs it, at a limited rate. An `error` of ENODATA stands for a file that
  * ends too soon, and EBADMSG for a wrong checksum. */

@@ -42,8 +42,9 @@ static uint32_t available_in(const struct flash_file *file, uint32_t *first) {
     return count;
 }
 
-/* The next page is the first of the file that has most, which spreads the work over the drives. */
-static uint32_t survey(uint32_t *next) {
+/* Counts the available pages, and sets `*next` to the one to take. That is in the file with the
+ * most of them, which spreads the work over the drives. */
+static uint32_t count_available(uint32_t *next) {
     uint32_t total = 0, most = 0;
     for (unsigned i = 0; i < device.file_count; i++) {
         uint32_t first = NO_PAGE;
@@ -57,13 +58,13 @@ static uint32_t survey(uint32_t *next) {
 }
 
 uint32_t pages_available(void) {
-    return survey(&(uint32_t){NO_PAGE});
+    return count_available(&(uint32_t){NO_PAGE});
 }
 
 uint32_t pages_take(uint32_t spare) {
     uint32_t number = NO_PAGE;
     pthread_mutex_lock(&lock);
-    if (survey(&number) > spare) {
+    if (count_available(&number) > spare) {
         uint64_t salt;
         CHECK(getrandom(&salt, sizeof salt, 0) == sizeof salt);
         flash_pages[number].salt = salt;

@@ -3,7 +3,7 @@
  * A page is FREE, then OPEN while items are appended to it, then FULL. Items are never changed in
  * place, so a page only loses live items, and reclaim frees it once it has none.
  *
- * Threads: any. Locks: one of its own, under which no other is taken. */
+ * Threads: any. Locks: it has one, under which no other is taken. */
 #pragma once
 
 #include "engine/flash/device.h"
@@ -13,7 +13,7 @@
 enum page_state { PAGE_FREE, PAGE_OPEN, PAGE_FULL };
 
 struct flash_page {
-    /* Of the index entries that point into it. */
+    /* Totals of the index entries that point into it. */
     _Atomic uint64_t live_bytes, live_items;
     /* Random, and new each time that it is opened. It seeds its items' checksums, so what an
      * earlier use left on the disk cannot pass for them. */
@@ -46,7 +46,7 @@ uint64_t pages_live_items(void);
 /* Whether the page is FULL, and all of it is on the disk and in the index. */
 bool page_is_settled(const struct flash_page *page);
 
-/* For a settled page without live items. */
+/* Makes a page FREE. It must be settled, and have no live items. */
 void page_free(struct flash_page *page);
 
 /* For when the disk has no room for a page. It and the later pages of its file, which are likely to

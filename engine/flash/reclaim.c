@@ -1,24 +1,23 @@
 #include "engine/flash/reclaim.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/settings.h"
 #include "engine/compress/dictionary.h"
 #include "engine/events.h"
+#include "engine/flash/disk_thread.h"
 #include "engine/flash/rescue.h"
 
-/* One sweep serves this fraction of the pages, which keeps its cost for each item constant. */
+/* A sweep reads the whole index. It empties 1/SWEEPS_PER_TURNOVER of the pages at once, so that its
+ * cost for each item is the same with any size of flash. */
 #define SWEEPS_PER_TURNOVER 128
 #define VICTIMS_MAX 512
 
 /* Bytes that may be rescued for each 100 that are new. It is under 100 because a record is a little
  * larger than what the client stored. */
 #define CREDIT_PERCENT 94
-/* Unspent credit is capped at this fraction of the flash. */
+/* Unspent credit is capped at 1/CREDIT_SHARE of the flash. */
 #define CREDIT_SHARE 8
 
 #define TICK_NS 250000000
@@ -26,22 +25,21 @@
 /* Sweeps for expired entries take at most one part in this many of the time. */
 #define TIDY_REST_FACTOR 50
 
-/* Guards the flags below, and nothing else. No other lock is taken under it. */
+/* Guards `wanted` and `working`. No other lock is taken under it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
 static struct {
+    struct disk_thread thread;
     pthread_cond_t woken, rested;
     bool wanted, working;
-    _Atomic bool stopping, cooling, evicting;
+    _Atomic bool cooling;  /* the next sweep is to set every entry's `heat` back to 0 */
+    _Atomic bool evicting; /* the last victim was evicted, not compacted */
     _Atomic size_t bytes_hit;
-
-    /* For the one who starts and stops it. */
-    pthread_t thread;
-    bool running;
 
     /* For the thread alone. */
     struct cache_ctx *ctx;
-    int64_t credit;
-    uint64_t credited_bytes;
+    int64_t credit;          /* bytes that it may still copy */
+    uint64_t credited_bytes; /* new bytes that have been turned into credit */
     uint64_t tidy_again_ms;
     uint32_t flush_epoch;
 } reclaim;
@@ -87,7 +85,8 @@ struct candidates {
     uint32_t emptiest, oldest;
 };
 
-/* A page that rests could not be written again, so emptying it would gain nothing. */
+/* Finds the emptiest and the oldest page that are not victims yet. It passes over pages that the
+ * disk had no room for (see pages_rest_from()), since those could not be written again. */
 static struct candidates find_candidates(const struct plan *plan) {
     uint64_t now = clock_ms();
     struct candidates best = {NO_PAGE, NO_PAGE};
@@ -144,6 +143,7 @@ static void count_eviction(size_t size) {
     stat_add(&reclaim.ctx->stats, extstore_bytes_evicted, size);
 }
 
+/* An index_filter. An entry on a victim page is either listed for rescue, or dropped. */
 static bool list_or_drop(void *context, const struct stripe *stripe, struct flash_entry *entry) {
     struct plan *plan = context;
     struct verdict *victim = &plan->victims[device_page_of(flash_entry_address(entry))];
@@ -205,7 +205,7 @@ static void rescue_all(const struct plan *plan) {
     struct rescue *rescues = (struct rescue *)plan->rescues.data;
     size_t count = plan->rescues.len / sizeof *rescues;
     qsort(rescues, count, sizeof *rescues, compare_addresses);
-    for (size_t done = 0; done < count && !reclaim.stopping;) {
+    for (size_t done = 0; done < count && !reclaim.thread.stopping;) {
         struct flash_page *page = page_at(rescues[done].address);
         if (page->sequence != plan->victims[page - flash_pages].sequence) {
             done++;
@@ -286,7 +286,7 @@ static void await_work(void) {
     pthread_mutex_lock(&lock);
     reclaim.working = false;
     pthread_cond_broadcast(&reclaim.rested);
-    if (!reclaim.wanted)
+    if (!reclaim.wanted && !reclaim.thread.stopping)
         pthread_cond_timedwait(&reclaim.woken, &lock, &deadline);
     reclaim.wanted = false;
     reclaim.working = true;
@@ -294,7 +294,7 @@ static void await_work(void) {
 }
 
 static void *run_reclaim(void *unused) {
-    while (!reclaim.stopping) {
+    while (!reclaim.thread.stopping) {
         tidy_index();
         if (!reclaim_pages())
             await_work();
@@ -340,20 +340,9 @@ void reclaim_init(struct cache_ctx *ctx) {
 }
 
 bool reclaim_start(void) {
-    reclaim.stopping = false;
-    errno = pthread_create(&reclaim.thread, NULL, run_reclaim, NULL);
-    reclaim.running = errno == 0;
-    if (!reclaim.running)
-        return log_failure("cannot start a thread: %m");
-    pthread_setname_np(reclaim.thread, "mc-flash-tidy");
-    return true;
+    return disk_thread_start(&reclaim.thread, "mc-flash-tidy", run_reclaim);
 }
 
-void reclaim_stop(void) {
-    if (!reclaim.running)
-        return;
-    reclaim.stopping = true;
-    reclaim_wake();
-    pthread_join(reclaim.thread, NULL);
-    reclaim.running = false;
+bool reclaim_stop(void) {
+    return disk_thread_stop(&reclaim.thread, &lock, &reclaim.woken);
 }

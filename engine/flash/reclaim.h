@@ -3,24 +3,24 @@
  * A page without live items is simply freed. When free pages run short, reclaim picks victims:
  *
  *   1. The emptiest page, if it is less full than ext_max_frag. It is compacted: its items are
- *      copied to another page. That is paid for from a credit which new writes earn, so that the
+ *      copied to another page. Copying spends a credit that only new writes earn, so the
  *      drive is never written more than twice as much as clients store.
  *   2. Otherwise the oldest page. It is evicted: only items that have been hit are copied.
  *
  * Pages have no list of their items. One sweep of the index finds those of several victims at once,
- * so a page that nothing is rescued from is not even read, and a damaged one cannot mislead us.
+ * so a page is read only for the items that are copied off it, which is called rescuing them.
  *
  * The same thread sweeps out entries that have expired or were flushed, and lets old hits fade. */
 #pragma once
 
 #include "engine/context.h"
 
-/* `ctx` is for its thread alone. */
+/* `ctx` is the context that the thread will use. */
 void reclaim_init(struct cache_ctx *ctx);
 
-/* These may alternate. The first logs why it failed; the second does nothing if it has stopped. */
+/* These answer as disk_thread.h describes. The thread may be started again after a stop. */
 bool reclaim_start(void);
-void reclaim_stop(void);
+bool reclaim_stop(void);
 
 /* Has the thread look for work now. From any thread, under any lock. */
 void reclaim_wake(void);

@@ -35,9 +35,6 @@ struct saved_entry {
     uint8_t marks;
 } __attribute__((packed));
 
-#define PUT(writer, object)                                                                        \
-    writer_put(writer, (struct str){(const char *)&(object), sizeof(object)})
-
 /* Saving */
 
 struct saving {
@@ -55,26 +52,27 @@ static bool save_entry(void *context, const struct stripe *stripe, struct flash_
         .marks = (entry->fetched ? ENTRY_FETCHED : 0) | (entry->token_sent ? ENTRY_TOKEN_SENT : 0) |
                  (entry->wanted ? ENTRY_WANTED : 0),
     };
-    PUT(saving->writer, saved);
+    WRITER_PUT(saving->writer, saved);
     saving->count++;
     return true;
 }
 
 void flash_save(struct cache_ctx *ctx, struct block_writer *writer) {
-    appender_flush();
-    device_sync(); /* what a failure loses will not match its checksum */
+    /* If the disk fails or hangs, the index is still good to save: a record that did not reach the
+     * disk will fail its checksum, and be a miss. */
+    appender_flush(FLUSH_AND_SYNC);
 
     struct saved_head head = {.identity = htole64(device.identity),
                               .tick_zero_ms = htole64((uint64_t)expiry_to_wall_ms(0)),
                               .entries = htole64(pages_live_items()),
                               .page_count = htole32(device.page_count)};
     memcpy(head.secret, hash_secret, sizeof head.secret);
-    PUT(writer, head);
+    WRITER_PUT(writer, head);
     for (uint32_t number = 0; number < device.page_count; number++) {
         const struct flash_page *page = &flash_pages[number];
         struct saved_page saved = {htole64(page->sequence), htole64(page->salt),
                                    htole64(page->dictionaries)};
-        PUT(writer, saved);
+        WRITER_PUT(writer, saved);
     }
     struct saving saving = {writer, 0};
     for (struct stripe *stripe = stripes.all; stripe < stripes.all + stripes.count; stripe++) {
@@ -83,7 +81,7 @@ void flash_save(struct cache_ctx *ctx, struct block_writer *writer) {
         stripe_unlock(stripe);
     }
     struct saved_entry end = {0};
-    PUT(writer, end);
+    WRITER_PUT(writer, end);
     log_line("noted the places of %" PRIu64 " items on flash", saving.count);
 }
 
@@ -106,7 +104,8 @@ static bool take(struct block_reader *reader, void *out, size_t size) {
     return true;
 }
 
-/* False if one of them did not come back. Its number may then go to another dictionary. */
+/* Has the page hold the dictionaries whose bits are set. False if one of them was not loaded: its
+ * number may later go to another dictionary, so the page must not be used. */
 static bool hold_dictionaries(struct cache_ctx *ctx, struct flash_page *page, uint64_t needed) {
     for (uint64_t rest = needed; rest != 0; rest &= rest - 1) {
         if (!dictionary_codebook((unsigned)__builtin_ctzll(rest)))
@@ -152,7 +151,7 @@ static bool load_entry(const struct loading *loading, const struct saved_entry *
         .unit = address >> device.unit_shift,
         .expires = expiry_now(loading, le32toh(saved->expires)),
     };
-    /* If not all fit, a share of them is kept, evenly over the file. */
+    /* If only `room` of the `offered` entries fit, that share is kept all through the list. */
     uint64_t seen = loading->loaded + loading->left_out;
     if (flash_entry_has_expired(&entry, loading->ctx->now) ||
         (double)loading->loaded * (double)loading->offered > (double)seen * (double)loading->room)

@@ -14,10 +14,10 @@
  * stopped. */
 void flash_save(struct cache_ctx *ctx, struct block_writer *writer);
 
-/* How the time that has passed bears on what was saved. */
+/* What happened while the server was down. */
 struct flash_downtime {
     uint64_t set_back_ms; /* how far the wall clock is behind the time of saving */
-    bool flushed;
+    bool flushed;         /* a delayed flush_all has fallen due */
 };
 
 /* Reads the section, before any key has been hashed, and logs what came of it. It passes over one

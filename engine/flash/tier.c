@@ -4,32 +4,14 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
-#include "engine/events.h"
-#include "engine/flash/demote.h"
 #include "engine/flash/lookup.h"
 #include "engine/flash/reclaim.h"
 #include "engine/flash/state.h"
-#include "engine/walk.h"
+#include "engine/flash/upkeep.h"
 
-/* The system allows 65,536 reads in flight by default, for all processes together. */
+/* Reads in flight, for all threads together. By default Linux allows 65,536 for all processes. */
 #define READS_IN_ALL 4096
 #define READS_PER_THREAD_MIN 4
-/* Small items are passed over while those that could go to flash fill this fraction of the RAM. */
-#define LARGE_SHARE 4
-
-#define REVIEW_MS 100
-/* Searches for idle items look at no more than this many a millisecond, on average. */
-#define ITEMS_PER_MS 2000
-#define SEARCHES_PER_AGE 8
-#define AGE_NEVER UINT32_MAX
-
-/* For the thread that does the upkeep. */
-static struct {
-    uint64_t review_at_ms;
-    struct cache_cursor cursor; /* of the search for idle items */
-    bool searching;
-    uint64_t began_ms, items_seen; /* of that search, or of the last */
-} upkeep;
 
 bool cache_check_flash(const struct settings *next, struct buf *why) {
     if (next->ext_path && next->udpport != 0) {
@@ -38,21 +20,6 @@ bool cache_check_flash(const struct settings *next, struct buf *why) {
         return false;
     }
     return !next->ext_path || device_check(next->ext_path, why);
-}
-
-/* Memory */
-
-static void set_aside(size_t index_size) {
-    flash_tier.memory = index_size + appender_memory();
-    slabs_set_aside(ASIDE_FLASH, flash_tier.memory);
-}
-
-/* The index may take three quarters of -m, if that leaves room for the reserves and for the largest
- * item. cache_limit_min() allows for two such items, but here one and a quarter are enough. */
-static void limit_index(void) {
-    size_t limit = (size_t)settings.maxbytes;
-    size_t others = appender_memory() + cache_limit_min() - (size_t)settings.item_size_max / 4 * 3;
-    index_set_limit(MIN(limit / 4 * 3, limit - MIN(limit, others)));
 }
 
 /* Clients */
@@ -129,70 +96,6 @@ void flash_forget_client(struct cache_ctx *ctx, struct cache_client *client) {
     stop_waiting_to_write(ctx->flash, &client->flash);
 }
 
-/* Upkeep */
-
-/* Decides whether eviction should pass over small items, for large ones that flash will take. It
- * also should while RAM is mostly empty, since large ones may fill it before the next review. */
-static void review_ram(void) {
-    struct stat_totals totals;
-    stats_sum(&totals);
-    uint64_t all = totals.groups[0][GROUP_COUNTER_bytes], large = 0;
-    for (unsigned group = item_group((size_t)settings.ext_item_size); group < STAT_GROUPS; group++)
-        large += totals.groups[group][GROUP_COUNTER_bytes];
-    bool flash_has_room = !reclaim_is_evicting() && index_percent_of_limit() < 100;
-    flash_tier.prefers_large =
-        flash_has_room && (large >= all / LARGE_SHARE || all < policy.memory / LARGE_SHARE);
-}
-
-static void demote_if_idle(void *context, struct entry *entry) {
-    struct cache_ctx *ctx = entry->ctx;
-    upkeep.items_seen++;
-    if (!flash_is_busy(ctx) && item_fate(ctx, entry->stripe, entry->item) == LOOKUP_FOUND &&
-        seconds_since(ctx, item_meta(entry->item).accessed) >= settings.ext_item_age)
-        *(bool *)context |= flash_demote(entry) == DEMOTION_PUT_OFF;
-}
-
-static bool search_is_due(const struct cache_ctx *ctx) {
-    uint64_t age_ms = (uint64_t)settings.ext_item_age * 1000;
-    uint64_t period_ms = MAX(upkeep.items_seen / ITEMS_PER_MS, age_ms / SEARCHES_PER_AGE);
-    return ctx->now_ms >= upkeep.began_ms + period_ms;
-}
-
-/* For ext_item_age. A slice is repeated until none of its items has been put off. */
-static bool demote_idle_items(struct cache_ctx *ctx) {
-    if (settings.ext_item_age == AGE_NEVER || !(upkeep.searching || search_is_due(ctx)))
-        return false;
-    if (!upkeep.searching) {
-        upkeep.searching = true;
-        upkeep.began_ms = ctx->now_ms;
-        upkeep.items_seen = 0;
-    }
-    struct cache_cursor cursor = upkeep.cursor;
-    bool put_off = false;
-    flash_clear_busy(ctx);
-    walk_slice(ctx, &cursor, demote_if_idle, &put_off);
-    flash_finish_demotion(ctx);
-    if (flash_is_busy(ctx))
-        flash_nap(ctx);
-    if (!put_off)
-        upkeep.cursor = cursor;
-    if (upkeep.cursor.stripe < stripes.count)
-        return true;
-    upkeep.cursor = (struct cache_cursor){0};
-    upkeep.searching = false;
-    return false;
-}
-
-bool flash_upkeep(struct cache_ctx *ctx) {
-    if (ctx->now_ms >= upkeep.review_at_ms) {
-        upkeep.review_at_ms = ctx->now_ms + REVIEW_MS;
-        appender_tick();
-        limit_index();
-        review_ram();
-    }
-    return demote_idle_items(ctx);
-}
-
 /* Reports */
 
 struct cache_flash_usage cache_flash_usage(void) {
@@ -230,12 +133,18 @@ bool cache_flash_page(uint32_t number, struct cache_flash_page *page) {
 const char *flash_verify(void) {
     if (!flash_tier.threads)
         return NULL;
-    reclaim_stop();
+    if (!reclaim_stop())
+        return "reclaim does not stop";
     const char *fault = index_verify();
     return reclaim_start() ? fault : "reclaim does not start again";
 }
 
 /* Opening and closing */
+
+static void set_aside(size_t index_size) {
+    flash_tier.memory = index_size + appender_memory();
+    slabs_set_aside(ASIDE_FLASH, flash_tier.memory);
+}
 
 static bool open_threads(void) {
     size_t size = contexts.count * sizeof *flash_tier.threads;
@@ -255,26 +164,24 @@ static bool open_threads(void) {
 }
 
 bool flash_open(void) {
-    memset(&upkeep, 0, sizeof upkeep);
     flash_tier.tick_zero_ms = expiry_to_wall_ms(0);
     reclaim_init(&contexts.all[contexts.count - 1]);
     if (!open_threads() || !device_open(settings.ext_path))
         return false;
-    if (!pages_init() || !aio_start_helper() ||
-        !appender_start((struct appender_hooks){reclaim_wake, signal_waiting_threads}) ||
-        !index_init(set_aside))
+    if (!aio_start_helper() ||
+        !appender_start((struct appender_hooks){reclaim_wake, signal_waiting_threads}))
+        return false;
+    if (!pages_init() || !index_init(set_aside))
         return log_failure("cannot set up the flash tier: %m");
-    limit_index();
-    review_ram();
+    flash_upkeep_init();
     return reclaim_start();
 }
 
-void flash_close(void) {
+bool flash_close(void) {
     if (!flash_tier.threads)
-        return;
-    reclaim_stop();
-    appender_stop();
-    aio_stop_helper();
+        return true;
+    if (!reclaim_stop() || !appender_stop() || !aio_stop_helper())
+        return false;
     for (unsigned i = 0; i < contexts.count && contexts.all[i].flash; i++)
         fetcher_close(&contexts.all[i].flash->fetcher);
     index_destroy();
@@ -282,4 +189,5 @@ void flash_close(void) {
     device_close();
     free(flash_tier.threads);
     memset(&flash_tier, 0, sizeof flash_tier);
+    return true;
 }

@@ -6,6 +6,7 @@
 
 #include "engine/flash/reclaim.h"
 #include "engine/flash/state.h"
+#include "engine/flash/upkeep.h"
 #include "t/unit/fixture.h"
 
 #define SIZE 1000
@@ -99,7 +100,7 @@ static void open_with_flash(size_t memory, size_t flash_size) {
 static void settle_flash(void) {
     pass_seconds(60);
     settle();
-    appender_flush();
+    appender_flush(FLUSH_BUFFERS);
     reclaim_settle();
 }
 
@@ -428,6 +429,18 @@ static void survive_write_fault(enum fault fault) {
     assert_int_equal(count_current(keys), keys);
 }
 
+TEST(idle_items_are_searched_for_only_if_some_are_large_enough) {
+    open_with_flash(2 * MB, 8 * MB);
+    put_range(0, 1000, 100);
+    settings.ext_item_age = 0;
+    pass_seconds(1);
+    assert_false(flash_upkeep(ctx));
+    put_range(1000, 1, (size_t)settings.ext_item_size - 59);
+    assert_true(flash_upkeep(ctx));
+    settle_flash();
+    assert_int_equal(cache_flash_usage().items, 1);
+}
+
 TEST(failed_writes_give_misses) {
     survive_write_fault(FAULT_ERROR);
     assert_true(cache_flash_usage().io_errors > 0 && GROUP_COUNTED(evictions) > 0);
@@ -452,7 +465,7 @@ TEST(the_part_of_a_full_disk_that_works_stays_in_use) {
     write_fault = FAULT_FULL;
     for (uint32_t first = 0; first < 24000; first += 1000) {
         put_range(first, 1000, SIZE);
-        appender_flush();
+        appender_flush(FLUSH_BUFFERS);
         pass_seconds(1);
     }
     assert_true(cache_flash_usage().io_errors > 0);
@@ -462,11 +475,11 @@ TEST(the_part_of_a_full_disk_that_works_stays_in_use) {
 TEST(pages_that_cannot_be_written_again_keep_their_items) {
     open_with_flash(2 * MB, 32 * MB);
     put_range(0, 30000, SIZE);
-    appender_flush();
+    appender_flush(FLUSH_BUFFERS);
     write_fault = FAULT_FULL;
     for (uint32_t first = 30000; first < 45000; first += 1000) {
         put_range(first, 1000, SIZE);
-        appender_flush();
+        appender_flush(FLUSH_BUFFERS);
         reclaim_settle();
         pass_seconds(1);
     }
@@ -509,6 +522,7 @@ int main(void) {
         CACHE_TEST(a_page_that_empties_during_its_rescue_is_read_no_further),
         CACHE_TEST(a_page_that_cannot_be_read_is_freed_all_the_same),
         CACHE_TEST(short_writes_are_completed),
+        CACHE_TEST(idle_items_are_searched_for_only_if_some_are_large_enough),
         CACHE_TEST(failed_writes_give_misses),
         CACHE_TEST(lost_writes_expose_no_older_value),
         CACHE_TEST(stores_stop_waiting_for_a_stalled_disk),

@@ -1,4 +1,4 @@
-#include "engine/flash/survey.h"
+#include "engine/flash/listing.h"
 
 #include "engine/flash/lookup.h"
 #include "engine/flash/state.h"
@@ -6,7 +6,7 @@
 /* How many records are fetched together, and shown under one hold of the lock. */
 #define BATCH 64
 
-struct surveyed {
+struct ready_item {
     uint64_t hash;
     struct fetch *fetch;
 };
@@ -42,10 +42,10 @@ static void show(struct entry *entry, const struct fetch *fetch, cache_visitor *
         index_remove(entry->stripe, flashed);
 }
 
-uint64_t flash_survey(struct cache_ctx *ctx, const struct cache_cursor *cursor, uint64_t to,
-                      cache_visitor *visit, void *context, size_t *work) {
+uint64_t flash_list_range(struct cache_ctx *ctx, const struct cache_cursor *cursor, uint64_t to,
+                          cache_visitor *visit, void *context, size_t *work) {
     struct stripe *stripe = &stripes.all[cursor->stripe];
-    struct surveyed ready[BATCH];
+    struct ready_item ready[BATCH];
     size_t count = 0;
     struct flash_entry *flashed = index_seek(stripe, cursor->position);
     struct flash_entry *missing = NULL;
@@ -57,9 +57,10 @@ uint64_t flash_survey(struct cache_ctx *ctx, const struct cache_cursor *cursor, 
             missing = flashed;
             break;
         }
-        ready[count++] = (struct surveyed){flash_entry_hash(stripe, flashed), fetch};
+        ready[count++] = (struct ready_item){flash_entry_hash(stripe, flashed), fetch};
     }
-    /* Items that share a position fall in the same range. */
+    /* A cursor cannot stand between two items of one position, so the range ends before them all.
+     */
     while (count > 0 && hash_position(ready[count - 1].hash) == to)
         count--;
     if (missing && count == 0)
