@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -167,33 +168,44 @@ def amplification(lab: Lab) -> Iterator[Figure]:
 
 
 def loki(lab: Lab) -> Iterator[Figure]:
+    """Stock builds a get's whole reply inside -m, and refuses one that does not fit. So the servers
+    are compared on single gets, and only ours is asked for all values at once."""
     clients, count, memory, buffers = 16, 200, 64, 32
     value = random.Random(0).randbytes(3 * MB // 2)
     keys = [b"chunk:%d" % number for number in range(count)]
 
-    def read_all(server: Server) -> int:
+    def read_all(server: Server, per_get: int) -> int:
         served = 0
         with server.connect() as link, link.makefile("rb") as replies:
-            link.sendall(b"get %b\r\n" % b" ".join(keys))
-            while replies.readline().startswith(b"VALUE"):
-                served += replies.read(len(value)) == value and replies.read(2) == b"\r\n"
+            for first in range(0, count, per_get):
+                link.sendall(b"get %b\r\n" % b" ".join(keys[first:first + per_get]))
+                while (line := replies.readline()).startswith(b"VALUE"):
+                    served += replies.read(len(value) + 2) == value + b"\r\n"
+                if line != b"END\r\n":
+                    raise Failure(f"a get was answered with {line[:80]!r}")
         return served
 
-    def measure(who: str) -> tuple[float, float]:
+    def measure(who: str, per_get: int) -> tuple[float, float]:
         ext = "ext_wbuf_size=32,ext_threads=10,ext_max_sleep=10000,ext_recache_rate=0"
         with with_flash(lab, who, f"-m {memory} -I 2m", 1024, ext) as server:
             with server.connect() as link:
                 for key in keys:
                     link.sendall(b"set %b 0 0 %d\r\n%b\r\n" % (key, len(value), value))
                     link.recv(100)
+                    time.sleep(0.03)  # What a burst loses is the subject of flash-burst.
             with ThreadPoolExecutor(clients) as pool:
-                served = sum(pool.map(read_all, [server] * clients))
+                served = sum(pool.map(read_all, [server] * clients, [per_get] * clients))
             return 100 * served / (clients * count), server.resident_mb(peak=True) - memory
 
-    (ours, our_peak), (stock, stock_peak) = map(measure, BOTH)
-    yield Figure(f"served of {count} values of 1.5 MB in one get, {clients} clients", "%", ours,
-                 stock, at_least(100))
+    (ours, our_peak), (stock, stock_peak) = (measure(who, 1) for who in BOTH)
+    yield Figure(f"served of {count} values of 1.5 MB, {clients} clients", "%", ours, stock,
+                 at_least(100))
     yield Figure(f"peak memory beyond -m {memory} meanwhile", "MB", our_peak, stock_peak,
+                 at_most(buffers))
+    ours, our_peak = measure(OURS, count)
+    yield Figure("served when each asks for all in one get", "%", ours, None, at_least(100),
+                 note="stock refuses a reply that is larger than -m")
+    yield Figure(f"peak memory beyond -m {memory} for those gets", "MB", our_peak, None,
                  at_most(buffers))
 
 
