@@ -22,6 +22,8 @@
 
 #define ITEM_SERIAL_BITS 40
 #define ITEM_ACCESSED_MASK ((1U << (64 - ITEM_SERIAL_BITS)) - 1)
+/* The most seconds of idleness that an item is given: a day short of where `accessed` wraps. */
+#define ITEM_IDLE_MAX (ITEM_ACCESSED_MASK - 24 * 60 * 60)
 
 /* What a chunk holds. An item that is not linked looks like a free chunk. */
 enum chunk_kind { CHUNK_UNUSED, CHUNK_LINKED, CHUNK_PIECE };

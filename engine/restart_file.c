@@ -41,7 +41,8 @@ static bool is_from_original(const char *path, const struct stat *file) {
            (file->st_size == settings.maxbytes || access(companion, F_OK) == 0);
 }
 
-/* Reads the label. A file that ends within a right one, an empty file too, was cut short. */
+/* Reads the label, and says what the file is. One that holds only the start of our label, or
+ * nothing at all, is ours but was cut short. */
 static enum content identify(int fd, const char *path, uint32_t *version) {
     struct stat file;
     struct restart_label label;
@@ -157,7 +158,8 @@ bool restart_file_claim(const char *path, int *saved, uint32_t *version) {
         return false;
     enum content content = open_saved(path, saved, version);
     bool claimed = content != CONTENT_NOT_OURS;
-    /* The first sync is a trial, so that a folder where it fails does not cost the file. */
+    /* The first sync only tests the folder. If syncing fails there, the start fails before the file
+     * has been removed. */
     if (claimed && content != CONTENT_NONE &&
         (!sync_folder() || unlink(path) != 0 || !sync_folder()))
         claimed = log_failure("-e: cannot remove %s, as loading it must: %m", path);
@@ -181,7 +183,7 @@ bool restart_file_claim(const char *path, int *saved, uint32_t *version) {
 }
 
 int restart_file_begin(const char *path) {
-    /* Cleaners of temporary folders remove old files. */
+    /* A cleaner of temporary folders may have removed the draft while the daemon ran. */
     if (!temporary_has_its_name() && !take_temporary(path))
         return -1;
     uint32_t version = htole32(RESTART_VERSION);

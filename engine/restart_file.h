@@ -1,9 +1,13 @@
-/* restart_file.h: who may have the path of the warm restart file, and when a file stands there.
+/* restart_file.h: makes sure that a warm restart file is whole, is used once, and is used by one
+ * daemon.
  *
- * A file is at PATH only while no daemon serves its contents. Meanwhile the daemon holds a lock on
- * PATH.draft, which proves that the folder can be written, keeps other daemons away, and is renamed
- * to PATH once the cache is in it. A file under either name that is not ours is left alone,
- * except that we replace the original memcached's memory file, as the original itself would.
+ * A daemon removes the file at PATH as it loads it, so that after a crash no old values come back.
+ * While it runs, it holds a lock on a temporary file, PATH.draft. That keeps other daemons away and
+ * proves that the folder can be written. The cache is saved to the draft, which is then renamed to
+ * PATH.
+ *
+ * A file under either name that is not ours is left alone. The one exception is the original
+ * memcached's memory file, which is replaced as the original itself would replace it.
  *
  * For one thread, and one path at a time. Each function logs why it failed. */
 #pragma once
@@ -11,14 +15,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Takes the path. Sets `*saved` to the file that was there, now nameless and read up to its first
- * block, or to -1 if there is nothing to load. The caller closes it. Sets `*version` to that
- * of its format. */
+/* Locks the path for this daemon, and removes the file that was there. Sets `*saved` to a
+ * descriptor of that file, which stands at its first block, or to -1 if there is nothing to load.
+ * The caller closes it. Sets `*version` to the version of its format. */
 bool restart_file_claim(const char *path, int *saved, uint32_t *version);
 
 /* Returns the temporary file, ready for its first block, or -1. */
 int restart_file_begin(const char *path);
 
-/* Gives up the path. The temporary file becomes the file, unless writing it ended in the errno
- * `error`. */
+/* Renames the temporary file to the path, and unlocks that. If `error` is not 0, it is the errno
+ * with which writing failed, and the temporary file is removed instead. */
 bool restart_file_commit(const char *path, int error);

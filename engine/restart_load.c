@@ -14,9 +14,6 @@
 #include "engine/restart_format.h"
 #include "engine/restart_stream.h"
 
-/* A day short of where an item's time of access wraps. */
-#define IDLE_MAX (ITEM_ACCESSED_MASK - 24 * 60 * 60)
-
 struct loaded_item {
     struct cache_key key;
     struct item_spec spec;
@@ -48,7 +45,7 @@ static void store(struct cache_ctx *ctx, const struct loaded_item *item) {
     while (operation_retry(&entry));
     if (stored)
         *slot_history(entry.slot) = history_of(item_size(entry.item), item->uses, item->age);
-    /* This is no traffic: it neither ages other items nor makes its key hot. */
+    /* Loading must not count as traffic, which would age other items and sample hot keys. */
     ctx->tally.filled = ctx->tally.used = 0;
     ctx->until_sample = 1;
     operation_close(&entry);
@@ -127,7 +124,8 @@ static bool read_summary(struct load *load) {
     load->flushed = has_expired(flush, load->ctx->now);
     if (!load->flushed)
         flush_schedule(flush);
-    /* Every thread passes a stripe's last serial before it gives out a new one there. */
+    /* New serials are always above their stripe's last, so no CAS from before the restart is given
+     * out again. */
     for (uint32_t i = 0; i < stripes.count; i++) {
         stripe_lock(&stripes.all[i]);
         stripes.all[i].last_serial = le64toh(summary->last_serial);
@@ -137,7 +135,7 @@ static bool read_summary(struct load *load) {
 }
 
 static struct item_meta read_meta(struct load *load, const struct restart_item *head) {
-    uint64_t idle = MIN(le32toh(head->idle_seconds) + load->down_seconds, IDLE_MAX);
+    uint64_t idle = MIN(le32toh(head->idle_seconds) + load->down_seconds, ITEM_IDLE_MAX);
     struct item_meta meta = {.serial = le64toh(head->serial),
                              .accessed = load->ctx->now_seconds - (uint32_t)idle,
                              .marks = head->bits & SAVED_MARKS};
@@ -267,7 +265,8 @@ bool cache_load(struct cache_ctx *ctx, const char *path) {
         return false;
     if (load.reader.fd < 0)
         return true;
-    /* A file that has another name is somebody's copy. */
+    /* Reading destroys the file as it goes, unless it has another hard link: that is somebody's
+     * copy. */
     struct stat file;
     load.reader.discard = fstat(load.reader.fd, &file) == 0 && file.st_nlink == 0;
 

@@ -34,7 +34,8 @@ struct block_reader {
     struct buf bytes;
 };
 
-/* Reads until `ready` has `count` bytes. It moves what is there only if that is fewer. */
+/* Reads until `ready` has at least `count` bytes. If it has fewer now, they move in memory, so
+ * pointers into them become invalid. False if the stream ends first. */
 bool reader_need(struct block_reader *reader, size_t count);
 
 /* Passes over any number of bytes, without holding them all. */

@@ -478,7 +478,7 @@ def test_a_damaged_file_gives_misses(start_flash, flash_file, damage, cause):
     assert read_all(client, lost) == lost
 
 
-def test_a_write_that_hangs_stops_neither_the_save_nor_the_exit(start_flash, flash_file, public_folder):
+def test_a_hung_write_stops_neither_the_save_nor_the_exit(start_flash, flash_file, public_folder):
     saved, gate = ("-e", public_folder / "saved"), public_folder / "gate"
     daemon = start_flash(*saved, ext=AT_ONCE, clock=True, env={"QUIRK_WRITE_GATE": gate})
     client = daemon.connect()

@@ -10,7 +10,7 @@
 #include "engine/flash/disk_thread.h"
 
 #define BUFFERS 4
-/* The buffers together take at most this fraction of -m. */
+/* The buffers together take at most 1/MEMORY_SHARE of -m. */
 #define MEMORY_SHARE 8
 /* A tier with fewer pages than this cannot afford to keep one spare for reclaim. */
 #define PAGES_FOR_A_SPARE 8

@@ -13,7 +13,7 @@
 #define STOCK_OVERHEAD 59
 /* A longer value is copied with the stripe unlocked. */
 #define LOCKED_COPY_MAX (16 * KB)
-/* Bounds the search for a victim that flash will take. */
+/* After this many victims in a row that flash would not take, eviction stops looking for one. */
 #define SPARED_MAX 256
 #define BUFFER_NAP_US 200
 
@@ -32,7 +32,7 @@ static bool qualifies(const struct entry *victim) {
            (settings.evictions || index_has_room(victim->stripe));
 }
 
-/* All but the bytes of the value. */
+/* The record for an item. It has the value's length, but not its bytes. */
 static struct record record_of(const struct cache_ctx *ctx, const struct item *item) {
     struct item_meta meta = item_meta(item);
     int64_t now = flash_tier.tick_zero_ms / 1000 + ctx->now_seconds;
@@ -57,10 +57,11 @@ static enum write_outcome reserve(struct flash_thread *thread, size_t size,
     enum write_outcome outcome = appender_reserve(STREAM_NEW, size, room);
     if (outcome != WRITE_BUSY)
         return outcome;
-    /* Trying again after raising the flag makes sure that no progress goes unnoticed. */
+    /* Ask to be signalled, and then try again: a buffer may have come free just before we asked. */
     thread->wants_buffer = true;
     outcome = appender_reserve(STREAM_NEW, size, room);
-    /* Earlier clients may be waiting on the same flag, so whoever clears it must signal. */
+    /* That worked, so the request is taken back. But other clients of this thread may be waiting on
+     * it, and the signal lets them try again. */
     if (outcome != WRITE_BUSY && atomic_exchange(&thread->wants_buffer, false))
         eventfd_write(thread->fetcher.queue.signal, 1);
     return outcome;

@@ -1,8 +1,8 @@
-/* demote.h: moving an item from RAM to flash, as the ladder's last rung.
+/* demote.h: moving a victim of eviction from RAM to flash; see engine/ladder.h.
  *
  * The thread that needs the room copies the victim into a write buffer, and its memory is free at
- * once. When every buffer is in flight, the victim stays, and the store that wanted its room waits.
- * A burst of writes is thus slowed to the pace of the disk instead of losing items. */
+ * once. When every buffer is waiting for the disk, the victim stays, and the store that wanted its
+ * room waits. A burst of writes is thus slowed to the pace of the disk instead of losing items. */
 #pragma once
 
 #include "engine/entry.h"
@@ -37,7 +37,7 @@ void flash_note_kept(struct cache_ctx *ctx);
 bool flash_is_busy(const struct cache_ctx *ctx);
 /* Whether to look for no more victims: flash is busy, or under -M it has refused very many. */
 bool flash_halts_eviction(const struct cache_ctx *ctx);
-/* Clears both. */
+/* Makes those two false again, before a new attempt to make room. */
 void flash_clear_busy(struct cache_ctx *ctx);
 
 /* Background work, such as loading a saved cache, has no client that could wait for a write buffer.

@@ -10,11 +10,11 @@
 #define STALL_MS 3000
 /* Reading a record of this size costs no more than reading its head. */
 #define SMALL_RECORD (2 * KB)
-/* A set with this many fetches drops its oldest. That one was not needed, since far fewer are ever
- * read ahead. */
+/* A set with more fetches than this drops its oldest. Far fewer are ever read ahead, so that one
+ * was read for a request that turned out not to need it. */
 #define FETCHES_PER_SET 256
 
-/* The workers' reads together take this fraction of --buffer-memory. */
+/* The workers' reads together take at most 1/BUFFER_SHARE of --buffer-memory. */
 #define BUFFER_SHARE 4
 
 static size_t allowance(void) {
@@ -22,6 +22,7 @@ static size_t allowance(void) {
                     load_relaxed(&settings.num_threads));
 }
 
+/* Direct IO reads whole sectors, so a read begins this many bytes before its record. */
 static size_t lead_of(const struct fetch *fetch) {
     return fetch->place.address % device.alignment;
 }
@@ -63,7 +64,8 @@ static void leave_set(struct fetch *fetch) {
     fetch->set = NULL;
 }
 
-/* One that is in the kernel is destroyed when it comes back. */
+/* Drops a fetch that nobody wants any more. If the kernel still has it, it is destroyed only when
+ * its read comes back. */
 static void abandon(struct fetcher *fetcher, struct fetch *fetch) {
     leave_set(fetch);
     if (fetch->in_kernel)
@@ -134,7 +136,7 @@ struct fetch *fetcher_find(const struct fetch_set *set, struct fetch_request req
 
 static struct fetch plan(struct fetch_request request) {
     bool whole = request.value || request.size <= SMALL_RECORD;
-    /* The size has been rounded up, perhaps to beyond the end of the file. */
+    /* The index rounds sizes up, so a read could otherwise run past the end of the file. */
     size_t rest_of_page = device.page_size - request.place.address % device.page_size;
     return (struct fetch){.place = request.place,
                           .wants_value = request.value,

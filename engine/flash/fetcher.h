@@ -1,16 +1,20 @@
 /* fetcher.h: fetching records from flash, without blocking the thread that wants them.
  *
- * A request that needs a record asks for a fetch, and waits. The thread's fetches are started
- * together, once it has run all that was ready. When the record is in memory the request is woken,
- * runs again, and this time finds its fetch done. Requests further on in the same batch have their
- * records fetched ahead.
+ * A fetch is the reading of one record. Each thread has a fetcher, which owns its fetches, and each
+ * client has a set of the fetches that are for it.
  *
- * A fetcher holds no more than its share of --buffer-memory, or one record if that is larger. It
- * cannot deadlock on that: a read always ends or times out, a fetch that a request has been woken
- * for is used at once, and any other that is done can be taken back.
+ * A request that needs a record asks for a fetch, and waits. The thread starts its fetches
+ * together, once it has run all the requests that were ready. When the record is in memory the
+ * request is woken, runs again, and this time finds its fetch done. Requests further on in the same
+ * batch have their records fetched ahead.
  *
- * Threads: a fetcher and its fetches belong to one. Locks: fetcher_submit(), fetcher_collect()
- * and fetcher_wait() are called with none; the others may be called under a stripe's. */
+ * A fetcher holds no more than its share of --buffer-memory, or one record if that is larger.
+ * Waiting for that memory cannot deadlock: a read always ends or times out, a fetch that a request
+ * has been woken for is used at once, and any other that is done can be dropped.
+ *
+ * Threads: a fetcher and its fetches belong to one thread. Locks: fetcher_submit(),
+ * fetcher_collect() and fetcher_wait() are called with none; the others may be called under a
+ * stripe's. */
 #pragma once
 
 #include "base/list.h"
@@ -25,8 +29,10 @@ struct fetch {
     struct list_link in_set, in_fetcher;
     struct fetch_set *set; /* NULL once nobody wants it */
     enum fetch_state state;
-    bool in_kernel; /* which may write to its memory, even after the fetch has timed out */
-    bool wants_value, has_value; /* a small record is read whole in any case */
+    bool in_kernel; /* The kernel may still write to `memory`, even if the fetch has timed out. */
+    /* Whether the value was asked for, and whether it is read: a small record is read whole in any
+     * case. */
+    bool wants_value, has_value;
     struct record_place place;
     size_t length; /* of what is to be read, from the record's start */
     char *memory;
@@ -64,7 +70,7 @@ void fetcher_close(struct fetcher *fetcher);
 /* The record that a fetch is for. */
 struct fetch_request {
     struct record_place place;
-    size_t size; /* the record is no larger */
+    size_t size; /* an upper bound, from the index */
     bool value;  /* false if what comes before the value will do */
 };
 

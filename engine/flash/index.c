@@ -5,15 +5,17 @@
 
 #include "base/region.h"
 
-/* A column's slots lie side by side in tiles of this many. A row of the grid is one tile of each
- * column, and one more, or all of a column would fall into one set of the processor's cache. */
+/* A column's slots lie side by side in tiles of this many. A row of the grid has one tile of each
+ * column, and one unused. Without that one the length of a row would be a power of two, and all of
+ * a column would compete for the same sets of the processor's cache. */
 #define TILE_SLOTS 16
 
-/* Loads, in percent. Above the first a column takes any rows that the grid has to offer. Above the
- * second the grid grows or, if it may not, entries make way for new ones. */
+/* How full a column may be, in percent. Above LOAD_SPREAD it spreads over any rows that the grid
+ * has and it does not use yet. Above LOAD_MAX the grid grows or, if it may not, old entries make
+ * way for new ones. */
 #define LOAD_SPREAD 88
 #define LOAD_MAX 94
-/* The grid grows by this fraction. Small steps keep it dense. */
+/* The grid grows by 1/GROWTH at a time. Small steps keep it nearly full. */
 #define GROWTH 32
 /* An entry that must make way is the oldest of this many. */
 #define CANDIDATES 16
@@ -88,7 +90,7 @@ static uint32_t slots_of(const struct column *column) {
     return load_relaxed(&column->slots);
 }
 
-/* False beyond either end, as the slot before the first is UINT32_MAX. */
+/* These two are false beyond either end. The slot before the first wraps around to UINT32_MAX. */
 static bool is_taken(const struct column *column, uint32_t slot) {
     return slot < slots_of(column) && slot_at(column, slot)->unit != 0;
 }
@@ -202,8 +204,8 @@ RARELY_RUN static void empty_column(struct column *column) {
     }
 }
 
-/* Entries have no serial to compare with a flush's. So the first use of a column after a flush
- * empties it, before anything newer can enter. */
+/* A flush kills the items in RAM by their serials, but entries have none. So the first use of a
+ * column after a flush empties it, before anything newer can enter. */
 static struct column *column_of(const struct stripe *stripe) {
     struct column *column = &grid.columns[stripe - stripes.all];
     if (unlikely(column->flush_epoch != stripe->flush_epoch)) {

@@ -20,7 +20,8 @@
 #include "items.h"
 
 #define FLASH_EXPIRY_BITS 30
-/* Stands for any later tick too. The record then has the date. */
+/* The highest tick that an entry can hold. It stands for any later one too, and the record then has
+ * the exact date. */
 #define FLASH_EXPIRY_DISTANT ((1U << FLASH_EXPIRY_BITS) - 1)
 #define FLASH_HEAT_MAX 3
 
@@ -98,9 +99,9 @@ bool index_may_have_expired(const struct stripe *stripe, uint64_t now);
 typedef bool index_filter(void *context, const struct stripe *stripe, struct flash_entry *entry);
 void index_sweep(const struct stripe *stripe, uint64_t now, index_filter *keep, void *context);
 
-/* Makes room for this many entries at once, as far as the limit allows, and returns for how many
- * there is room. Entries that arrive in the order of their positions need that: they would crowd
- * one end of a column that grows with them. For one thread, with no stripe locked. */
+/* Grows the index for this many entries at once, as far as the limit allows, and returns for how
+ * many there is room. A warm restart needs this: its entries arrive sorted, and would all crowd
+ * into the first slots of a column that is still small. For one thread, with no stripe locked. */
 uint64_t index_presize(uint64_t entries);
 
 /* Gives memory back if the index is over its limit or mostly empty. For one thread, with no stripe

@@ -3,12 +3,10 @@
 #include "engine/flash/reclaim.h"
 #include "engine/flash/state.h"
 
-/* A day short of where an item's time of access wraps. */
-#define IDLE_MAX (ITEM_ACCESSED_MASK - 24 * 60 * 60)
-
 /* A thread adds its hits to the shared count in steps of this many bytes. */
 #define HITS_WORTH_REPORTING (256 * KB)
 
+/* It is defined here, and not in tier.c, so that lower files need nothing from the top one. */
 struct flash_tier flash_tier;
 
 /* From an index entry and its record to an item */
@@ -35,8 +33,8 @@ struct item_spec flash_spec(const struct cache_ctx *ctx, const struct flash_entr
                  .own_cas = record->own_cas,
                  .expires = expiry_of(flashed, record),
                  .flags = record->flags,
-                 .accessed =
-                     ctx->now_seconds - (flashed->heat ? 0 : (uint32_t)CLAMP(idle, 0, IDLE_MAX)),
+                 .accessed = ctx->now_seconds -
+                             (flashed->heat ? 0 : (uint32_t)CLAMP(idle, 0, ITEM_IDLE_MAX)),
                  .marks = (flashed->fetched ? MARK_FETCHED : 0) | (record->stale ? MARK_STALE : 0) |
                           (flashed->token_sent ? MARK_TOKEN_SENT : 0) |
                           (record->binary_key ? MARK_BINARY_KEY : 0)},
@@ -152,8 +150,9 @@ struct str flash_value(const struct entry *entry) {
     return entry->ctx->flash->fetch->record.value;
 }
 
-/* An item returns to RAM if it is hit a few times while flash serves as many bytes as RAM holds. It
- * is then in more demand than the average item there. */
+/* An item returns to RAM if it is hit FLASH_HEAT_MAX times in the time that flash takes to serve as
+ * many bytes as RAM holds; reclaim sets `heat` back to 0 that often. Such an item is in more demand
+ * than the average one in RAM. */
 void flash_note_hit(const struct entry *entry) {
     struct flash_thread *thread = entry->ctx->flash;
     struct flash_entry *flashed = entry->flashed;

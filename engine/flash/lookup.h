@@ -40,7 +40,7 @@ void flash_note_hit(const struct entry *entry);
 /* Copies the stand-in's expiry and marks to the index. */
 void flash_write_back(struct entry *entry);
 
-/* Gives up the record that the operation has used. With no lock. */
+/* Frees the record that the operation has used. Call it with no lock held. */
 void flash_end_operation(struct cache_ctx *ctx);
 
 /* Leaves that record with the client, for when the operation is repeated. */

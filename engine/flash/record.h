@@ -35,8 +35,9 @@ struct record_place {
 
 size_t record_size(const struct record *record);
 
-/* A record is written in three steps. This one writes all but the checksums and the value, and
- * returns where the caller must put the value. */
+/* A record is written in three steps: record_begin(), record_sum_value() and record_seal(). The
+ * first writes all but the checksums and the value, and returns where the caller must put the
+ * value. */
 char *record_begin(char *out, const struct record *record);
 void record_sum_value(char *bytes);
 /* The last step. It is also all that a copy needs, to be valid in another place. */

@@ -15,11 +15,14 @@ struct rescue {
     uint64_t hash; /* from flash_entry_hash() */
     uint64_t address;
     uint32_t size;
-    bool second_chance; /* it is spared for having been hit, and must earn that anew */
+    /* It is kept only because it was hit. Its `wanted` mark is cleared, so it needs another hit to
+     * be kept again. */
+    bool second_chance;
 };
 
-/* Has the page at `address` keep the dictionary of a compressed value for as long as it is in use.
- * Whatever the value comes from must still hold that dictionary. From any thread. */
+/* Gives the page at `address` a hold on the dictionary of a compressed value, which lasts until the
+ * page is freed. The item or page that the value comes from must still have its own hold. From any
+ * thread. */
 void page_hold_dictionary(struct cache_ctx *ctx, uint64_t address, uint32_t packing);
 
 /* Deals with as many of the first rescues as one read covers, and returns how many that were. They

@@ -22,11 +22,12 @@ struct flash_thread {
         uint64_t hash;
     } large;
 
-    unsigned spared;           /* small victims that it has passed over in a row */
-    bool busy;                 /* its last victim stayed in RAM, for want of a write buffer */
-    bool discouraged;          /* under -M, flash has refused very many of its victims */
-    struct list writers;       /* clients that wait for a write buffer */
-    _Atomic bool wants_buffer; /* asks for the fetcher's signal when a buffer is free */
+    unsigned spared;     /* small victims that it has passed over in a row */
+    bool busy;           /* its last victim stayed in RAM, for want of a write buffer */
+    bool discouraged;    /* under -M, flash has refused very many of its victims */
+    struct list writers; /* clients that wait for a write buffer */
+    /* Asks the appender to write to `fetcher.queue.signal` when a buffer is free. */
+    _Atomic bool wants_buffer;
 
     /* An item without a value, which stands in for the locked key's flashed one. */
     _Alignas(struct item) char stand_in[sizeof(struct item) + CACHE_KEY_MAX + CACHE_LINE];
@@ -35,7 +36,8 @@ struct flash_thread {
 extern struct flash_tier {
     struct flash_thread *threads; /* NULL while it is off */
     _Atomic size_t memory;        /* the part of -m that it takes */
-    /* Records outlive the process and its clock, so they hold times since 1970. This is tick 0. */
+    /* The time of tick 0, in milliseconds since 1970. Records outlive the process and its ticks, so
+     * they hold times since 1970. */
     int64_t tick_zero_ms;
     _Atomic bool prefers_large; /* there is room on flash, and much in RAM that could go there */
 } flash_tier;
