@@ -1,4 +1,4 @@
-/* admin.h: the life of the administrative commands, and what protocols share of them. */
+/* admin.h: starts and stops the modules of this folder, and runs their background work. */
 #pragma once
 
 #include "proto.h"

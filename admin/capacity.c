@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "admin/metric.h"
 #include "base/encode.h"
 
 #define NAME_MAX_LENGTH 64
@@ -74,11 +75,6 @@ void capacity_list_sizing(report_sink *sink, void *context) {
 
 /* Metrics */
 
-static void begin_metric(struct buf *out, const char *metric, const char *type, const char *help) {
-    buf_printf(out, "# HELP " METRIC_PREFIX "%s %s\n# TYPE " METRIC_PREFIX "%s %s\n", metric, help,
-               metric, type);
-}
-
 /* As `stats reserves` shows it, with the two characters that would end a label escaped too. */
 static void put_label(struct buf *out, struct str text) {
     for (const char *byte = text.at; byte < text.at + text.len; byte++) {
@@ -93,7 +89,7 @@ static void render_reserves(struct buf *out) {
     FOR_EACH_FIELD (field) {
         for (unsigned number = 0; cache_reserve(number, &reserve); number++) {
             if (number == 0)
-                begin_metric(out, field->metric, field->type, field->help);
+                metric_begin(out, field->metric, field->type, field->help);
             buf_printf(out, METRIC_PREFIX "%s{prefix=\"", field->metric);
             put_label(out, (struct str){reserve.prefix, reserve.prefix_length});
             buf_printf(out, "\"} %" PRIu64 "\n", value_in(&reserve, field));
@@ -104,13 +100,13 @@ static void render_reserves(struct buf *out) {
 static void render_sizing(struct buf *out) {
     struct cache_sizing sizing;
     cache_sizing(&sizing);
-    begin_metric(out, "sizing_enough_traffic", "gauge",
+    metric_begin(out, "sizing_enough_traffic", "gauge",
                  "1 once there have been enough gets to tell what other limits would do.");
     buf_printf(out, METRIC_PREFIX "sizing_enough_traffic %d\n", sizing.count > 0);
-    begin_metric(out, "sizing_gets_total", "counter", "The gets that sizing_get_hits_total is of.");
+    metric_begin(out, "sizing_gets_total", "counter", "The gets that sizing_get_hits_total is of.");
     buf_printf(out, METRIC_PREFIX "sizing_gets_total %" PRIu64 "\n", sizing.gets);
     if (sizing.count > 0)
-        begin_metric(out, "sizing_get_hits_total", "counter",
+        metric_begin(out, "sizing_get_hits_total", "counter",
                      "An estimate of the gets that would have hit under another memory limit.");
     for (unsigned i = 0; i < sizing.count; i++)
         buf_printf(out,

@@ -2,29 +2,19 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "admin/admin.h"
 #include "admin/audit.h"
 #include "admin/detail.h"
 #include "admin/dump.h"
-#include "admin/hotkeys.h"
+#include "admin/form.h"
 #include "admin/job.h"
-#include "admin/latency.h"
-#include "admin/password_file.h"
 #include "admin/prefix.h"
 #include "admin/report.h"
-#include "admin/sizes.h"
-#include "admin/slowlog.h"
+#include "admin/tuning.h"
 #include "admin/watch.h"
-#include "base/options.h"
 #include "command.h"
 
 #define MEMLIMIT_MIN_MB 8
 #define CRAWLER_SLEEP_MAX_US 1000000
-
-/* Whether the request is this subcommand with `count` arguments after it. */
-static bool is_form(const struct request *request, const char *word, unsigned count) {
-    return request->arg_count == 1 + count && str_is(request->args[0], word);
-}
 
 /* stats */
 
@@ -162,15 +152,6 @@ static void admin_crawler(struct session *session, struct request *request) {
 
 /* The process */
 
-bool admin_flush(struct session *session, int64_t exptime) {
-    bool flushed = cache_flush(session->ctx, exptime);
-    if (flushed)
-        audit(AUDIT_FLUSH, session, "flush_all delay=%" PRId64, exptime);
-    else
-        audit(AUDIT_DENIAL, session, "denied flush_all");
-    return flushed;
-}
-
 /* -F promises that no command empties the cache, as a much lower limit would. */
 static bool is_forbidden_as_a_flush(uint64_t limit) {
     if (settings.flush_enabled || limit >= (uint64_t)settings.maxbytes)
@@ -230,90 +211,6 @@ static void admin_refresh_certs(struct session *session, struct request *request
     buf_free(&why);
 }
 
-/* Commands that tune stock's internals. They check their arguments, and do nothing. */
-
-static bool is_integer_in(struct str text, int64_t low, int64_t high) {
-    int64_t number;
-    return str_to_i64(text, &number) && number >= low && number <= high;
-}
-
-static bool is_decimal(struct str text) {
-    uint64_t digits;
-    struct str whole = str_cut(&text, '.');
-    return whole.len + text.len > 0 && (whole.len == 0 || str_to_u64(whole, &digits)) &&
-           (text.len == 0 || str_to_u64(text, &digits));
-}
-
-static const char *check_integer(struct str text, int64_t low, int64_t high, const char *outside) {
-    if (!is_integer_in(text, INT64_MIN, INT64_MAX))
-        return BAD_FORMAT;
-    return is_integer_in(text, low, high) ? "OK" : outside;
-}
-
-static const char *check_slabs(const struct request *request) {
-    const struct str *args = request->args;
-    if (is_form(request, "reassign", 2)) {
-        const char *bad_class = "BADCLASS invalid src or dst class id";
-        const char *source = check_integer(args[1], -1, CLASS_IDS - 1, bad_class);
-        if (strcmp(source, "OK") != 0)
-            return source;
-        return str_eq(args[1], args[2]) ? "SAME src and dst class are identical"
-                                        : check_integer(args[2], 0, CLASS_IDS - 1, bad_class);
-    }
-    if (is_form(request, "automove", 1))
-        return check_integer(args[1], 0, 2, "ERROR");
-    if (!is_form(request, "automove", 2))
-        return "ERROR";
-    if (str_is(args[1], "window"))
-        return check_integer(args[2], 3, 1800, "ERROR");
-    return (str_is(args[1], "ratio") || str_is(args[1], "freeratio")) && is_decimal(args[2])
-               ? "OK"
-               : "ERROR";
-}
-
-static void admin_slabs(struct session *session, struct request *request) {
-    answer(session, request, check_slabs(request));
-}
-
-static void admin_lru(struct session *session, struct request *request) {
-    const struct str *args = request->args;
-    bool valid = false;
-    uint32_t hot;
-    if (is_form(request, "tune", 4))
-        valid = parse_u32(args[1], &hot) && is_integer_in(args[2], 0, 80 - (int64_t)hot) &&
-                is_decimal(args[3]) && is_decimal(args[4]);
-    else if (is_form(request, "mode", 1))
-        valid = str_is(args[1], "flat") || str_is(args[1], "segmented");
-    else if (is_form(request, "temp_ttl", 1))
-        valid = is_integer_in(args[1], INT32_MIN, INT32_MAX);
-    answer(session, request, valid ? "OK" : "ERROR");
-}
-
-/* Sets the option ext_NAME, if it is one that may change. */
-static bool set_flash_option(struct str name, struct str value) {
-    FOR_EACH_OPTION (option) {
-        struct str own = str_of(option->name ? option->name : "");
-        if (option->live && str_starts_with(own, STR("ext_")) &&
-            str_eq_nocase(str_skip(own, strlen("ext_")), name)) {
-            struct buf remark = {0};
-            if (option->kind == OPTION_BOOL)
-                value = str_is(value, "0") ? STR("no") : STR("yes");
-            bool valid = option_set(option, &settings, value, &remark);
-            buf_free(&remark);
-            return valid;
-        }
-    }
-    return false;
-}
-
-static void admin_extstore(struct session *session, struct request *request) {
-    const struct str *args = request->args;
-    bool valid = is_decimal(args[request->arg_count - 1]) &&
-                 (request->arg_count == 3 ? str_is(args[0], "free_memchunks")
-                                          : set_flash_option(args[0], args[1]));
-    answer(session, request, valid ? "OK" : "ERROR");
-}
-
 #define ADMIN(word, handler, arguments, ...)                                                       \
     COMMAND(word, handler, arguments, .access = ACCESS_ADMIN, __VA_ARGS__)
 
@@ -332,31 +229,10 @@ const struct command admin_commands[] = {
           .noreply = true),
     ADMIN("shutdown", admin_shutdown, "[graceful]", .max_args = 1),
     ADMIN("refresh_certs", admin_refresh_certs, "", .noreply = true),
-    ADMIN("slabs", admin_slabs, "<reassign|automove> <argument>...", .max_args = 3,
+    ADMIN("slabs", tuning_slabs, "<reassign|automove> <argument>...", .max_args = 3,
           .noreply = true),
-    ADMIN("lru", admin_lru, "<tune|mode|temp_ttl> <argument>...", .max_args = 5, .noreply = true),
-    ADMIN("extstore", admin_extstore, "<setting> <value>", .min_args = 2, .max_args = 3,
+    ADMIN("lru", tuning_lru, "<tune|mode|temp_ttl> <argument>...", .max_args = 5, .noreply = true),
+    ADMIN("extstore", tuning_extstore, "<setting> <value>", .min_args = 2, .max_args = 3,
           .noreply = true),
     {.run = NULL},
 };
-
-bool admin_start(void) {
-    sizes_start();
-    hotkeys_start();
-    detail_enable(settings.detail_enabled);
-    return true;
-}
-
-void admin_stop(void) {
-    flush_prefix_finish(cache_context(0));
-    detail_reset();
-    slowlog_reset();
-    audit_report_omissions(true);
-}
-
-bool admin_upkeep(struct cache_ctx *ctx) {
-    password_file_poll();
-    latency_upkeep();
-    audit_report_omissions(false);
-    return flush_prefix_upkeep(ctx);
-}

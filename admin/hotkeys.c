@@ -9,6 +9,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "base/ranked.h"
 #include "base/settings.h"
 
 #define SHARDS 32
@@ -99,20 +100,10 @@ static uint64_t window_ms(uint64_t age_ms) {
     return MAX(age_ms % PERIOD_MS + PERIOD_MS - halve(PERIOD_MS, age_ms / PERIOD_MS), 1);
 }
 
-/* Puts the key in its place among `count` others, and returns how many there are then. */
-static size_t insert_ranked(struct hot_key *keys, size_t count, struct str name,
-                            uint64_t per_second) {
-    size_t rank = count;
-    while (rank > 0 && keys[rank - 1].per_second < per_second)
-        rank--;
-    if (rank == HOT_KEYS_LISTED)
-        return count;
-    count = MIN(count + 1, HOT_KEYS_LISTED);
-    memmove(keys + rank + 1, keys + rank, (count - rank - 1) * sizeof *keys);
-    keys[rank].per_second = per_second;
-    keys[rank].length = (uint8_t)name.len;
-    memcpy(keys[rank].name, name.at, name.len);
-    return count;
+static int compare_rates(const void *left, const void *right) {
+    uint64_t a = ((const struct hot_key *)left)->per_second;
+    uint64_t b = ((const struct hot_key *)right)->per_second;
+    return (a < b) - (a > b);
 }
 
 size_t hotkeys_rank(enum hot_measure measure, const struct rights *rights,
@@ -126,8 +117,11 @@ size_t hotkeys_rank(enum hot_measure measure, const struct rights *rights,
             const struct slot *slot = &tally->slots[i];
             uint64_t per_second = (slot->weight - slot->inherited) * 1000 / window_ms(age_ms);
             struct str name = {tally->names[i], slot->length};
-            if (slot->repeated && per_second > 0 && rights_can_read(rights, name))
-                count = insert_ranked(keys, count, name, per_second);
+            if (!slot->repeated || per_second == 0 || !rights_can_read(rights, name))
+                continue;
+            struct hot_key key = {.per_second = per_second, .length = slot->length};
+            str_copy(key.name, name);
+            insert_ranked(keys, &count, HOT_KEYS_LISTED, &key, sizeof key, compare_rates);
         }
         pthread_mutex_unlock(&shard->lock);
     }

@@ -3,9 +3,11 @@
 #include <inttypes.h>
 #include <pthread.h>
 
+#include "admin/metric.h"
 #include "base/clock.h"
 
-#define METRIC METRIC_PREFIX "command_duration_seconds"
+#define NAME "command_duration_seconds"
+#define METRIC METRIC_PREFIX NAME
 #define HALF_WINDOW_MS 30000
 #define LAST_BOUND (DURATION_BUCKETS - 2) /* the bucket after it has no bound */
 
@@ -51,8 +53,7 @@ static void render_kind(const char *name, const uint64_t *cells, struct buf *out
 }
 
 void latency_render(const struct stat_totals *totals, struct buf *out) {
-    buf_put(out, STR("# HELP " METRIC " Time that commands took in the server, waits included.\n"
-                     "# TYPE " METRIC " histogram\n"));
+    metric_begin(out, NAME, "histogram", "Time that commands took in the server, waits included.");
     for (enum command_kind kind = 0; kind < COMMAND_KINDS; kind++)
         render_kind(command_kind_names[kind], totals->durations[kind], out);
 }

@@ -2,6 +2,7 @@
 
 #include "admin/capacity.h"
 #include "admin/latency.h"
+#include "admin/metric.h"
 #include "admin/snapshot.h"
 
 struct page {
@@ -10,20 +11,19 @@ struct page {
     const char *metric; /* the one being written */
 };
 
-static void begin_metric(struct page *page, const char *metric, const struct stat_info *info) {
+static void begin_if_new(struct page *page, const char *metric, const struct stat_info *info) {
     if (strcmp(metric, page->metric) == 0)
         return;
     const char *suffix = strrchr(metric, '_');
     page->metric = metric;
-    buf_printf(page->out, "# HELP " METRIC_PREFIX "%s %s\n# TYPE " METRIC_PREFIX "%s %s\n", metric,
-               info->metric_help ? info->metric_help : info->help, metric,
-               suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge");
+    metric_begin(page->out, metric, suffix && strcmp(suffix, "_total") == 0 ? "counter" : "gauge",
+                 info->metric_help ? info->metric_help : info->help);
 }
 
 static void put_sample(struct page *page, const char *metric, const struct stat_info *info,
                        unsigned group) {
     struct buf *out = page->out;
-    begin_metric(page, metric, info);
+    begin_if_new(page, metric, info);
     buf_printf(out, METRIC_PREFIX "%s", metric);
     if (info->form == STAT_TEXT) { /* a text can only be a label */
         buf_put(out, STR("{version=\""));

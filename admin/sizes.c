@@ -25,7 +25,8 @@ void sizes_start(void) {
 void sizes_list(void (*visit)(void *context, uint64_t size, uint64_t count), void *context) {
     for (size_t bucket = 0; bucket < BUCKETS; bucket++) {
         uint64_t count = load_relaxed(&counts[bucket]);
-        if (count > 0)
+        /* An item's removal on one thread may be counted before its store on another. */
+        if ((int64_t)count > 0)
             visit(context,
                   bucket <= FINE_BUCKETS ? bucket * FINE_STEP : (bucket - FINE_BUCKETS) * MB,
                   count);

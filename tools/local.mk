@@ -12,6 +12,7 @@ mcctl_SOURCES = \
 	tools/mcctl/dump.h tools/mcctl/feed.c tools/mcctl/feed.h tools/mcctl/flush.c \
 	tools/mcctl/follow.c tools/mcctl/follow.h tools/mcctl/guard.c tools/mcctl/guard.h \
 	tools/mcctl/handover.c tools/mcctl/item.c tools/mcctl/job.c tools/mcctl/job.h \
+	tools/mcctl/input.c tools/mcctl/input.h \
 	tools/mcctl/json.c tools/mcctl/json.h tools/mcctl/keys.c tools/mcctl/ledger.c \
 	tools/mcctl/ledger.h tools/mcctl/login.c tools/mcctl/login.h tools/mcctl/main.c \
 	tools/mcctl/marks.c tools/mcctl/marks.h tools/mcctl/meta.c tools/mcctl/meta.h \

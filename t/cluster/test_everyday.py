@@ -190,6 +190,8 @@ def test_sasl(start_either, tmp_path, monkeypatch):
     assert mcctl("get", "a key", "--sasl", check=False).returncode == 2
     assert "Too large" in failure("set", "key", "--sasl", input="x" * 2 * MB)
     assert "cannot give" in failure("stats", "nonsense", "--sasl")
+    for words in (["keys"], ["usage"], ["flush", "--prefix", "a"], ["copy", "a:1", "b:1"]):
+        assert "binary protocol, which cannot list keys" in failure(*words, "--sasl")
     assert "needs --sasl" in failure("ping", "--timeout", 0.3)
     assert "refused the login" in failure("ping", "--sasl", env={"MCCTL_AUTH": "ops:wrong"})
 

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/encode.h"
 #include "tools/mcctl/options.h"
 
@@ -127,37 +126,4 @@ const char *printable(struct str text) {
         shown[i] = isascii(text.at[i]) && isprint(text.at[i]) ? text.at[i] : '?';
     shown[length] = '\0';
     return shown;
-}
-
-struct str next_typed_line(struct str *text) {
-    *text = str_trim(str_starts_with(*text, BYTE_ORDER_MARK) ? str_skip(*text, BYTE_ORDER_MARK.len)
-                                                             : *text);
-    struct str line = {text->at, 0};
-    while (line.len < text->len && line.at[line.len] != '\r' && line.at[line.len] != '\n')
-        line.len++;
-    *text = str_skip(*text, line.len);
-    return str_trim(line);
-}
-
-bool has_control_byte(struct str text) {
-    for (size_t i = 0; i < text.len; i++)
-        if (iscntrl((unsigned char)text.at[i]))
-            return true;
-    return false;
-}
-
-void check_key(struct str key) {
-    if (key.len == 0 || key.len > MAX_KEY)
-        die("bad key '%s': it has %zu bytes, not 1 to %d", printable(key), key.len, MAX_KEY);
-}
-
-uint32_t random_number(void) {
-    uint32_t number;
-    if (getentropy(&number, sizeof(number)) != 0)
-        die("cannot get a random number: %s", strerror(errno));
-    return number;
-}
-
-double seconds_now(void) {
-    return (double)clock_ns() / 1e9;
 }

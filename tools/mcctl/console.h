@@ -41,17 +41,3 @@ void print_bar(FILE *stream, double share, int width);
 
 /* A server's reply, shortened and safe to print. Valid until the next call. */
 const char *printable(struct str text);
-
-/* Takes the next line that is not blank from text that the user wrote, without a byte order mark
- * or white space around it. Empty at the end. */
-struct str next_typed_line(struct str *text);
-
-bool has_control_byte(struct str text);
-
-/* Dies unless a key that the user gave has a length that servers take. */
-void check_key(struct str key);
-
-uint32_t random_number(void);
-
-/* Seconds on a clock that never steps. */
-double seconds_now(void);

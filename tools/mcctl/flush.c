@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/encode.h"
+#include "tools/mcctl/input.h"
 #include "tools/mcctl/json.h"
 #include "tools/mcctl/meta.h"
 #include "tools/mcctl/options.h"

@@ -6,6 +6,7 @@
 
 #include "base/encode.h"
 #include "tools/mcctl/binary.h"
+#include "tools/mcctl/input.h"
 #include "tools/mcctl/json.h"
 #include "tools/mcctl/meta.h"
 #include "tools/mcctl/options.h"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/encode.h"
+#include "tools/mcctl/input.h"
 #include "tools/mcctl/json.h"
 #include "tools/mcctl/options.h"
 #include "tools/mcctl/pool.h"

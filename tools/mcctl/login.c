@@ -5,6 +5,7 @@
 
 #include "tools/mcctl/binary.h"
 #include "tools/mcctl/console.h"
+#include "tools/mcctl/input.h"
 #include "tools/mcctl/options.h"
 
 #define AUTH_VARIABLE "MCCTL_AUTH"

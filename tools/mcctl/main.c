@@ -6,7 +6,7 @@
  *               job.c  node.c  feed.c  guard.c  ledger.c  marks.c
  *   placement   survey.c  sample.c  placement.c
  *   talking     pool.c  dump.c  spool.c  meta.c  query.c  login.c  binary.c  wire.c  tls.c
- *   the rest    options.c  servers.c  console.c  json.c  util.c */
+ *   the rest    options.c  servers.c  input.c  console.c  json.c  util.c */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>

@@ -19,6 +19,8 @@ static uint64_t hash_name(const struct server *server) {
     return XXH3_64bits(server->name, strlen(server->name));
 }
 
+/* Marks outlive a run, so a server's must not change between releases. That is why MARK_RETIRED is
+ * skipped, and not left out of the range. */
 mark_t mark_for_source(const struct server *source) {
     uint64_t mark = MARK_SETTLED + 1 + hash_name(source) % (UINT16_MAX - MARK_SETTLED);
     return (mark_t)MAX(mark, MARK_RETIRED + 1);

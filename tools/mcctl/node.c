@@ -23,16 +23,11 @@ static void read_settings(struct node *node) {
         wire_fail(&node->wire, "runs without CAS (-C), so clients' writes could not be protected");
 }
 
-static void read_stats(struct node *node) {
-    node->stats = query_stats(&node->wire);
-    node->stats_read_at = seconds_now();
-}
-
 static void connect_node(struct node *node, enum wire_mode mode) {
     login_open(&node->wire, node->server, mode);
     if (!str_eq(wire_ask(&node->wire, "mn"), STR("MN")))
         wire_fail(&node->wire, "has no meta commands; memcached 1.6.18 or later is needed");
-    read_stats(node);
+    node->stats = query_stats(&node->wire);
     read_settings(node);
 }
 
@@ -68,19 +63,18 @@ const char *node_problem(const struct node *node) {
 
 enum comeback node_reconnect(struct node *node, bool is_live) {
     struct server_stats before = node->stats;
-    double read_at = node->stats_read_at;
     wire_close(&node->wire);
     feed_close(&node->feed);
     node->replies_to_skip = 0;
     connect_node(node, WIRE_MAY_BREAK);
     if (is_live && !node_problem(node))
         node_subscribe(node);
-    read_stats(node);
+    node->stats = query_stats(&node->wire);
     struct marks marks;
     marks_open(&marks, &node->wire, &node->stats);
 
     /* The process id alone does not tell: in a container it is the same after every restart. */
-    double expected_uptime = (double)before.uptime + node->stats_read_at - read_at;
+    double expected_uptime = (double)before.uptime + node->stats.read_at - before.read_at;
     enum comeback comeback = RECONNECTED;
     if (node_problem(node))
         comeback = STILL_DOWN;
@@ -93,17 +87,11 @@ enum comeback node_reconnect(struct node *node, bool is_live) {
     marks_close(comeback == RESTARTED_EMPTY ? &node->marks : &marks);
     if (comeback == RESTARTED_EMPTY)
         node->marks = marks;
-    if (comeback == STILL_DOWN) {
+    if (comeback == STILL_DOWN)
         node->stats = before;
-        node->stats_read_at = read_at;
-    } else if (comeback != RECONNECTED) {
+    else if (comeback != RECONNECTED)
         node->removals_known = 0;
-    }
     return comeback;
-}
-
-uint64_t node_time(const struct node *node) {
-    return node->stats.time + (uint64_t)(seconds_now() - node->stats_read_at);
 }
 
 bool node_had_removals(struct node *node) {
@@ -145,7 +133,7 @@ void node_request_store(struct node *node, struct str key, const struct item *it
     if (item->flags)
         meta_put_flag(wire, STR(" F"), item->flags);
     if (item->ttl != NO_TTL)
-        meta_put_flag(wire, STR(" T"), meta_expiry(item->ttl, node_time(node)));
+        meta_put_flag(wire, STR(" T"), meta_expiry(item->ttl, stats_server_time(&node->stats)));
     marks_put_flags(&node->marks, &wire->out, mark, item->value.len > 0);
     meta_end_store(wire, item->value);
 }

@@ -20,7 +20,6 @@ struct node {
     mark_t mark;    /* what copies of its items are marked with */
     struct wire wire;
     struct server_stats stats; /* from when it was connected to */
-    double stats_read_at;
     uint64_t item_size_max;
     size_t replies_to_skip;
     struct feed feed;
@@ -59,9 +58,6 @@ enum comeback { STILL_DOWN, RECONNECTED, RESTARTED_WARM, RESTARTED_EMPTY };
 /* Tries once to connect again, with a feed if `is_live`. On success, node->stats are from after the
  * feed was opened, so they count whatever it has missed. */
 enum comeback node_reconnect(struct node *node, bool is_live);
-
-/* The Unix time on its clock, to within a second. */
-uint64_t node_time(const struct node *node);
 
 /* Whether clients have sent deletes or flushes since the last call, going by its counters. */
 bool node_had_removals(struct node *node);

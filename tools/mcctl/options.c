@@ -48,6 +48,7 @@ static const struct option_row {
     const char *variable; /* of the environment, which stands in if the option is not given */
     const char *initial;
     const char *impatient_initial; /* the default for the commands in `impatient` */
+    const char *why_not;           /* why the other commands refuse it, unless that is plain */
     void *field;
     uint64_t min;
     enum { FLAG, NUMBER, SECONDS, TEXT, TEXTS, ACTION, LIST } kind;
@@ -199,7 +200,8 @@ command_fn *options_parse(int argc, char **argv) {
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
         bool is_taken = rows[i].commands & command->bit;
         if (given[i] && !is_taken)
-            die("%s does not take --%s", command->name, rows[i].name);
+            die("%s does not take --%s%s%s", command->name, rows[i].name,
+                rows[i].why_not ? ": " : "", rows[i].why_not ? rows[i].why_not : "");
         if (!given[i] && is_taken)
             fill_in(&rows[i], command);
     }

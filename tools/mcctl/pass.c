@@ -62,7 +62,7 @@ static bool copy_source_item(struct mirror *mirror, struct node *node, const str
 
 /* An item that has merely expired leaves a switched client's newer value alone. */
 static bool recheck_item(struct mirror *mirror, struct node *node, const struct listed *item) {
-    if (item->expires != 0 && item->expires <= node_time(node) + 1)
+    if (item->expires != 0 && item->expires <= stats_server_time(&node->stats) + 1)
         return false;
     batch_add(&mirror->job, node, CAUSE_RECHECK, item->key, job_route(&mirror->job, item->key));
     return true;

@@ -118,8 +118,8 @@ static void free_node(struct prefix_tree *tree, struct prefix *node) {
 static int compare_names(const struct part *part, const struct prefix *node) {
     if (part->is_id != node->is_id)
         return part->is_id - node->is_id;
-    int order = compare_text(part->stem, node->stem);
-    return order ? order : compare_text(part->punctuation, node->punctuation);
+    int order = str_compare(part->stem, node->stem);
+    return order ? order : str_compare(part->punctuation, node->punctuation);
 }
 
 /* Finds or makes the child for a part, and notes how the part's id differs from earlier ones. */

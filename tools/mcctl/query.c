@@ -56,7 +56,12 @@ struct server_stats query_stats(struct wire *wire) {
     }
     if (stats.time == 0)
         wire_fail(wire, "does not answer `stats`");
+    stats.read_at = seconds_now();
     return stats;
+}
+
+uint64_t stats_server_time(const struct server_stats *stats) {
+    return stats->time + (uint64_t)(seconds_now() - stats->read_at);
 }
 
 uint64_t stats_removals(const struct server_stats *stats) {

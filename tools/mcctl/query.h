@@ -16,9 +16,13 @@ struct server_stats {
     SERVER_STATS(X)
 #undef X
     bool is_quickslab;
+    double read_at; /* by seconds_now() */
 };
 
 struct server_stats query_stats(struct wire *wire);
+
+/* The Unix time on the server's clock by now, to within a second. */
+uint64_t stats_server_time(const struct server_stats *stats);
 
 /* The deletes and flushes that the server has been sent, whatever came of them. */
 uint64_t stats_removals(const struct server_stats *stats);

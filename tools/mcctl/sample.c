@@ -54,7 +54,7 @@ static bool take_key(void *context, size_t index, const struct listed *item) {
 static int compare_keys(const void *left, const void *right) {
     const struct sighting *a = left;
     const struct sighting *b = right;
-    return compare_text(a->key, b->key);
+    return str_compare(a->key, b->key);
 }
 
 struct sample sample_take(const struct server_list *from, const struct server_list *to) {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tools/mcctl/console.h"
+#include "tools/mcctl/input.h"
 
 #define MAX_WEIGHT 10000
 #define MAX_FILE_BYTES MB

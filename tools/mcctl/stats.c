@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "tools/mcctl/input.h"
 #include "tools/mcctl/json.h"
 #include "tools/mcctl/options.h"
 #include "tools/mcctl/pool.h"

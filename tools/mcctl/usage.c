@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/ranked.h"
 #include "tools/mcctl/json.h"
 #include "tools/mcctl/options.h"
 #include "tools/mcctl/pool.h"
@@ -29,13 +30,8 @@ struct usage {
     struct buf path; /* the prefix of the node that is being printed */
 };
 
-struct server_clock {
-    struct server_stats stats;
-    double read_at;
-};
-
-static void read_clock(struct wire *wire, void *result) {
-    *(struct server_clock *)result = (struct server_clock){query_stats(wire), seconds_now()};
+static void read_stats(struct wire *wire, void *result) {
+    *(struct server_stats *)result = query_stats(wire);
 }
 
 static int compare_sizes(const void *left, const void *right) {
@@ -53,10 +49,9 @@ static void rank_by_size(struct usage *usage, size_t server, const struct listed
 
 static bool count_item(void *context, size_t server, const struct listed *item) {
     struct usage *usage = context;
-    const struct server_clock *clock = usage->pool.members[server].result;
     struct totals totals = {.items = 1, .bytes = item->size, .never_read = !item->was_read};
     if (item->expires != 0) {
-        uint64_t now = clock->stats.time + (uint64_t)(seconds_now() - clock->read_at);
+        uint64_t now = stats_server_time(usage->pool.members[server].result);
         totals.expiring = 1;
         totals.ttl_min = totals.ttl_max = totals.ttl_sum = item->expires - MIN(now, item->expires);
     }
@@ -192,11 +187,11 @@ static void write_usage(struct usage *usage) {
 }
 
 int run_usage(void) {
-    struct usage usage = {.pool = pool_new(&options.servers, sizeof(struct server_clock)),
+    struct usage usage = {.pool = pool_new(&options.servers, sizeof(struct server_stats)),
                           .tree = prefix_tree_new()};
-    pool_ask(&usage.pool, read_clock);
+    pool_ask(&usage.pool, read_stats);
     for (struct member *member = usage.pool.members; member < usage.pool.end; member++)
-        usage.expected += ((struct server_clock *)member->result)->stats.curr_items;
+        usage.expected += ((struct server_stats *)member->result)->curr_items;
     pool_list(&usage.pool, options.prefix, count_item, &usage);
     erase_progress();
 

@@ -1,7 +1,10 @@
 #include "tools/mcctl/util.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "tools/mcctl/console.h"
 
 void *allocated(void *pointer) {
@@ -16,28 +19,10 @@ void *grown(void *array, size_t count, size_t element_size) {
     return is_full ? allocated(reallocarray(array, MAX(2 * count, 1), element_size)) : array;
 }
 
-void insert_ranked(void *array, size_t *count, size_t most, const void *element, size_t size,
-                   int (*compare)(const void *, const void *)) {
-    char *elements = array;
-    size_t place = *count;
-    while (place > 0 && compare(element, elements + (place - 1) * size) < 0)
-        place--;
-    if (place == most)
-        return;
-    *count = MIN(*count + 1, most);
-    memmove(elements + (place + 1) * size, elements + place * size, (*count - 1 - place) * size);
-    memcpy(elements + place * size, element, size);
-}
-
 char *string_of(struct str text) {
     char *copy = allocated(malloc(text.len + 1));
     *str_copy(copy, text) = '\0';
     return copy;
-}
-
-int compare_text(struct str a, struct str b) {
-    int order = memcmp(a.at, b.at, MIN(a.len, b.len));
-    return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
 size_t shared_length(struct str a, struct str b) {
@@ -57,4 +42,15 @@ void str_list_free(struct str_list *list) {
         free((char *)list->at[i].at);
     free(list->at);
     *list = (struct str_list){0};
+}
+
+uint32_t random_number(void) {
+    uint32_t number;
+    if (getentropy(&number, sizeof(number)) != 0)
+        die("cannot get a random number: %s", strerror(errno));
+    return number;
+}
+
+double seconds_now(void) {
+    return (double)clock_ns() / 1e9;
 }

@@ -1,4 +1,4 @@
-/* util.h: arrays and texts. An allocation that fails ends the program. */
+/* util.h: arrays, texts, time and chance. An allocation that fails ends the program. */
 #pragma once
 
 #include "base/str.h"
@@ -10,16 +10,8 @@ void *allocated(void *pointer) __attribute__((returns_nonnull));
  * all its memory from this function. */
 void *grown(void *array, size_t count, size_t element_size) __attribute__((returns_nonnull));
 
-/* For keeping the top few of a stream. Puts `element` in its place in a sorted array of `*count`
- * elements. If that makes more than `most`, the last is dropped. `compare` is as for qsort(). */
-void insert_ranked(void *array, size_t *count, size_t most, const void *element, size_t size,
-                   int (*compare)(const void *, const void *));
-
 /* A copy of any bytes, with a NUL after them, for the caller to free. */
 char *string_of(struct str text) __attribute__((returns_nonnull));
-
-/* The order of two texts, as from memcmp(); a text comes before those that start with it. */
-int compare_text(struct str a, struct str b);
 
 /* The number of bytes that both texts start with. */
 size_t shared_length(struct str a, struct str b);
@@ -33,3 +25,8 @@ struct str_list {
 /* Returns the copy. */
 struct str str_list_add(struct str_list *list, struct str text);
 void str_list_free(struct str_list *list);
+
+uint32_t random_number(void);
+
+/* Seconds on a clock that never steps. */
+double seconds_now(void);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/encode.h"
+#include "base/ranked.h"
 #include "tools/mcctl/json.h"
 
 /* clang-format off */
