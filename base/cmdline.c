@@ -294,11 +294,17 @@ static bool read_with_config(struct parse *parse, int argc, char **argv) {
 
 /* The options as a whole */
 
+/* An image or a service sets these variables, for a configuration that leaves the option out. */
+static bool apply_variable(struct parse *parse, const char *name, const void *field) {
+    const char *value = getenv(name);
+    return !value || !*value || apply_flag(parse, option_of(field), value);
+}
+
 static bool read_environment(struct parse *parse) {
-    const char *addresses = getenv(LISTEN_VARIABLE);
-    if (!addresses || !*addresses || parse->values->inter || parse->values->domain_socket)
-        return true;
-    return apply_flag(parse, option_of(&settings.inter), addresses);
+    const struct settings *values = parse->values;
+    bool has_address = values->inter || values->domain_socket;
+    return (has_address || apply_variable(parse, "MEMCACHED_LISTEN", &settings.inter)) &&
+           (values->user || apply_variable(parse, "MEMCACHED_USER", &settings.user));
 }
 
 static void derive_values(const struct parse *parse) {

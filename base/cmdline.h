@@ -8,9 +8,6 @@
 #include "base/buf.h"
 #include "base/settings.h"
 
-/* Holds the addresses to listen on when no -l is given. Container images set it. */
-#define LISTEN_VARIABLE "MEMCACHED_LISTEN"
-
 enum cmdline_result {
     CMDLINE_RUN,
     CMDLINE_PRINT, /* `message` is what was asked for, such as the help */

@@ -60,6 +60,7 @@ getent passwd memcached >/dev/null || useradd --system --gid memcached \
 %config(noreplace) %{_sysconfdir}/sysconfig/memcached
 %{_bindir}/memcached
 %{_bindir}/mcctl
+%{_libexecdir}/%{name}
 %{_datadir}/%{name}
 %{_datadir}/bash-completion/completions/mcctl
 %{_mandir}/man1/memcached.1*

@@ -45,3 +45,32 @@ in_chroot() {
     as_root unshare --fork --pid --kill-child --root="$1" --mount-proc \
         env --ignore-environment PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive "${@:2}"
 }
+
+# boot FOLDER: starts its systemd in namespaces of its own, where the only network is loopback.
+# It gets a control group and a /run of its own, so the machine need not run systemd itself.
+boot() {
+    group=$(findmnt --types cgroup2 --noheadings --first-only --output TARGET)/quickslab-test-$$
+    as_root mkdir "$group"
+    trap halt EXIT
+    # shellcheck disable=SC2016
+    as_root bash -ec 'echo $$ >"$1/cgroup.procs"; exec "${@:2}"' - "$group" \
+        unshare --cgroup --pid --fork --mount-proc bash -ec '
+            mount --types cgroup2 none /sys/fs/cgroup
+            mount --types tmpfs none /run
+            exec "$@"' - \
+        systemd-nspawn --directory="$1" --boot --private-network --register=no --keep-unit \
+        --link-journal=no --console=passive &
+    eventually booted systemctl is-active multi-user.target
+}
+
+# booted COMMAND...: runs it in the system that was booted.
+booted() {
+    as_root nsenter --target "$(head -n 1 "$group/payload/init.scope/cgroup.procs")" --all \
+        env --ignore-environment PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive "$@"
+}
+
+halt() {
+    booted journalctl --lines=15 --unit=memcached.service || :
+    echo 1 | as_root tee "$group/cgroup.kill"
+    eventually as_root find "$group" -depth -type d -delete
+}

@@ -42,6 +42,7 @@ options-doc: tools/options-doc$(EXEEXT)
 systemdunitdir = $(prefix)/lib/systemd/system
 sysusersdir = $(prefix)/lib/sysusers.d
 dist_systemdunit_DATA = service/memcached.socket
+dist_pkglibexec_SCRIPTS = service/make-folders
 dist_pkgdata_DATA = service/memcached.conf.default monitoring/alerts.yml monitoring/dashboard.json
 manual = $(srcdir)/doc/*.md $(srcdir)/doc/*.svg
 installed_config = $(DESTDIR)$(sysconfdir)/memcached.conf
@@ -52,7 +53,7 @@ install-data-local:
 	$(MKDIR_P) '$(DESTDIR)$(systemdunitdir)' '$(DESTDIR)$(sysusersdir)' \
 		'$(DESTDIR)$(sysconfdir)' '$(DESTDIR)$(docdir)'
 	$(SED) -e 's|[@]bindir@|$(bindir)|' -e 's|[@]sysconfdir@|$(sysconfdir)|' \
-		-e 's|[@]service_type@|$(service_type)|' \
+		-e 's|[@]pkglibexecdir@|$(pkglibexecdir)|' -e 's|[@]service_type@|$(service_type)|' \
 		$(srcdir)/service/memcached.service.in >'$(installed_unit)'
 	chmod 644 '$(installed_unit)'
 	$(INSTALL_DATA) $(srcdir)/service/quickslab.sysusers '$(DESTDIR)$(sysusersdir)/quickslab.conf'

@@ -80,6 +80,13 @@ def test_root_becomes_the_given_user(start, flag):
 
 
 @needs_root
+@pytest.mark.parametrize("given, expected", [(None, "nobody"), ("daemon", "daemon")])
+def test_user_comes_from_the_environment_unless_it_is_given(start, given, expected):
+    daemon = start(user=given, env={"MEMCACHED_USER": "nobody"})
+    assert status_field(daemon.pid, "Uid") == {pwd.getpwnam(expected).pw_uid}
+
+
+@needs_root
 def test_tls_key_is_read_before_root_is_given_up(start, certificates):
     daemon = start(*certificates.server_flags, user="nobody")
     assert daemon.connect(certificates.client_context()).ask("mn") == b"MN"
