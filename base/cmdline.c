@@ -23,6 +23,7 @@ struct parse {
     struct buf *message;
     struct buf *notes;
     enum source reading;
+    bool port_is_empty;
     enum source given[OPTIONS_MAX];
 };
 
@@ -60,6 +61,13 @@ static bool apply_extended(struct parse *parse, struct str list);
 
 static bool apply_value(struct parse *parse, const struct option_info *option, struct str value) {
     size_t mark = parse->message->len;
+    if (option->field == &settings.tcpport) { /* a template may leave it empty beside -s */
+        parse->port_is_empty = str_trim(value).len == 0;
+        if (parse->port_is_empty) {
+            parse->values->tcpport = 0;
+            return note(parse, "read as 0, as it is empty");
+        }
+    }
     if (!option_set(option, parse->values, value, parse->message))
         return false;
     return parse->message->len == mark || note(parse, "");
@@ -341,6 +349,8 @@ static bool check_tls_options_without_tls(struct parse *parse) {
 
 static bool check_combinations(struct parse *parse) {
     const struct settings *values = parse->values;
+    if (parse->port_is_empty && !values->domain_socket && values->udpport == 0)
+        return refuse(parse, "-p: expected a port, since there is neither -s nor -U");
     if (values->item_size_max > values->maxbytes / 2)
         return refuse(parse, "-I: the largest item may take at most half of -m");
     if (values->auth_enabled_sasl && values->auth_file)

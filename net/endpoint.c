@@ -33,6 +33,15 @@ static bool take_prefix(struct str *entry, const char *prefix) {
     return found;
 }
 
+/* A tag, written tag[NAME]: or tag_NAME_:, means something only to the original's proxy. */
+static void skip_tag(struct str *entry) {
+    struct str rest = *entry;
+    struct str tag = str_cut(&rest, ':');
+    bool in_underscores = str_starts_with(tag, STR("tag_")) && tag.at[tag.len - 1] == '_';
+    if (in_underscores || str_starts_with(tag, STR("tag[")))
+        *entry = rest;
+}
+
 bool endpoint_parse(const struct settings *values, struct str entry, struct endpoint *endpoint,
                     struct buf *why) {
     static const char *const tls_prefixes[] = {
@@ -50,14 +59,11 @@ bool endpoint_parse(const struct settings *values, struct str entry, struct endp
         endpoint->protocol = PROTOCOL_ASCII;
     else if (take_prefix(&entry, "proto[binary]:"))
         endpoint->protocol = PROTOCOL_BINARY;
-    else if (take_prefix(&entry, "proto[negotiating]:"))
+    else if (take_prefix(&entry, "proto[negotiating]:") || take_prefix(&entry, "proto[auto]:"))
         endpoint->protocol = PROTOCOL_AUTO;
     else if (take_prefix(&entry, "proto["))
         return refuse(why, "that protocol is not supported");
-    if (take_prefix(&entry, "tag[")) { /* a tag means something only to the original's proxy */
-        str_cut(&entry, ']');
-        take_prefix(&entry, ":");
-    }
+    skip_tag(&entry);
     endpoint->address = entry;
     return address_check(entry, why);
 }

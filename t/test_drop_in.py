@@ -173,6 +173,11 @@ def test_what_would_be_misread_or_unsafe_is_a_bad_option(flags, cause):
     assert done.returncode == 64 and cause in done.stderr
 
 
+def test_port_may_be_empty_only_beside_another_way_in(tmp_path):
+    assert failure_to_start(MEMCACHED, ["-p", "", "-s", "{folder}/socket"], tmp_path / "a") is None
+    assert "expected a port" in failure_to_start(MEMCACHED, ["-p", ""], tmp_path / "b")
+
+
 def test_semicolons_separate_addresses(start):
     daemon = start(listen="127.0.0.1;127.0.0.2", port=free_port())
     assert listeners(daemon) == {(HOST, daemon.port), ("127.0.0.2", daemon.port)}

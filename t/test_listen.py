@@ -10,6 +10,7 @@ from test_command_line import listeners, needs_ipv6, refusal
 @pytest.mark.parametrize("entries, hosts", [
     (" 127.0.0.1 , 127.0.0.2,", "127.0.0.1 127.0.0.2"),
     ("127.0.0.1,127.0.0.1:{port}", "127.0.0.1"),
+    ("proto[auto]:tag_a_:127.0.0.2:{port}", "127.0.0.2"),
     ("proto[negotiating]:tag[a]:127.0.0.2:{port}", "127.0.0.2"),
     ("0.0.0.0", "0.0.0.0"),
     pytest.param("[::1]", "::1", marks=needs_ipv6),
