@@ -203,7 +203,7 @@ const struct command classic_commands[] = {
     KEYED("touch", text_touch, "<key> <exptime>", 2, .kind = KIND_TOUCH),
     KEYED("incr", text_arith, "<key> <amount>", 2, .kind = KIND_ARITH),
     KEYED("decr", text_arith, "<key> <amount>", 2, .kind = KIND_ARITH, .decrements = true),
-    COMMAND("flush_all", text_flush, "[delay]", .access = ACCESS_ADMIN, .max_args = 1,
+    COMMAND("flush_all", text_flush, "[delay]", .access = ACCESS_ADMIN, .max_args = ANY_ARGS,
             .noreply = true),
     COMMAND("verbosity", text_verbosity, "<level>", .access = ACCESS_ADMIN, .min_args = 1,
             .max_args = 1, .noreply = true),

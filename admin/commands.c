@@ -84,7 +84,7 @@ static void admin_stats(struct session *session, struct request *request) {
         stats_cachedump(session, request);
     else if (str_is(subject, "detail"))
         stats_detail(session, request);
-    else if (request->arg_count > 1 || !report_pairs(session, subject, put_stat, session))
+    else if (!report_pairs(session, subject, put_stat, session))
         answer(session, request, "ERROR");
     else
         answer(session, request, str_is(subject, "reset") ? "RESET" : "END");
