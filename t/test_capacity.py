@@ -126,7 +126,9 @@ def test_sizing_needs_traffic_and_starts_afresh(start, port):
 
 
 def test_sizing_gives_a_rising_curve_through_the_real_hits(start, port):
-    client, rng = start("-m", 8, f"--metrics={HOST}:{port}").connect(), random.Random(1)
+    # The values are all the same, so compressed they would all fit.
+    daemon = start("-m", 8, "--compress=off", f"--metrics={HOST}:{port}")
+    client, rng = daemon.connect(), random.Random(1)
     for _ in range(200):
         keys = {b"%d" % rng.randrange(8000) for _ in range(200)}
         client.set_many((key, NOISE[:2000]) for key in keys - client.get_many(keys).keys())
