@@ -60,17 +60,19 @@ static bool note_word(struct parse *parse, const char *word, const char *remark)
 static bool apply_extended(struct parse *parse, struct str list);
 
 static bool apply_value(struct parse *parse, const struct option_info *option, struct str value) {
-    size_t mark = parse->message->len;
-    if (option->field == &settings.tcpport) { /* a template may leave it empty beside -s */
+    /* A template may leave the port empty beside -s. Alone, that is refused later. */
+    if (option->field == &settings.tcpport) {
         parse->port_is_empty = str_trim(value).len == 0;
         if (parse->port_is_empty) {
             parse->values->tcpport = 0;
             return note(parse, "read as 0, as it is empty");
         }
     }
+    size_t mark = parse->message->len;
     if (!option_set(option, parse->values, value, parse->message))
         return false;
-    return parse->message->len == mark || note(parse, "");
+    bool has_remark = parse->message->len > mark;
+    return !has_remark || note(parse, "");
 }
 
 /* Every ignored flag with a value takes a number. Anything else shows that the user meant another
@@ -83,7 +85,7 @@ static bool apply_ignored(struct parse *parse, const struct option_info *option,
     return note(parse, "has no effect here");
 }
 
-/* `on` is what a BOOL becomes. */
+/* `on` matters only for a switch, and says which way it goes. */
 static bool apply(struct parse *parse, const struct option_info *option, struct str value,
                   bool on) {
     /* The command line replaces what the file said, even where uses add up. */

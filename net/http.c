@@ -44,7 +44,7 @@ static bool is_taken(const struct slot *slot) {
     return slot->inode != 0 && inode_of(slot->fd) == slot->inode;
 }
 
-/* evhttp then finds the connection at its end, and frees it. */
+/* Only shuts the socket down. evhttp then reads the end of the input, and frees the connection. */
 static void disconnect(int fd, short what, void *context) {
     (void)fd, (void)what;
     const struct slot *slot = context;
@@ -98,8 +98,8 @@ static void resume(int fd, short what, void *context) {
     evhttp_foreach_bound_socket(http, set_accepting, &(bool){true});
 }
 
-/* The stream gets its socket only after we return, so it enters the table on the loop's next round.
- */
+/* Makes the stream for a new client. It gets its socket only after we return, so it enters the
+ * table on the loop's next round. From libevent 2.2 on, only the flag makes that socket close. */
 static struct bufferevent *on_arrival(struct event_base *base, void *context) {
     (void)context;
     register_newcomer();
@@ -112,7 +112,7 @@ static struct bufferevent *on_arrival(struct event_base *base, void *context) {
     return newcomer;
 }
 
-/* Without a descriptor for it the client stays in the queue, and would wake us again at once. */
+/* When descriptors have run out, the client stays in the queue and would wake us again at once. */
 static void on_accept_failure(struct evconnlistener *listener, void *context) {
     (void)listener, (void)context;
     pause_for(RETRY_US);

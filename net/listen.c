@@ -40,8 +40,9 @@ static void prepare_for_datagrams(int fd, const union address *address) {
     setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){DATAGRAM_REPLY_MAX}, sizeof(int));
 }
 
-/* Takes `fd`, which is bound, and finds out the rest from it. */
-static bool add_listener(int fd, struct listener style) {
+/* Takes `fd`, which is bound, and asks the kernel for its address and type. `style` gives the TLS
+ * mode and the protocol. Returns NULL after logging why it failed. */
+static const struct listener *add_listener(int fd, struct listener style) {
     union {
         union address ip;
         struct sockaddr_un local;
@@ -55,7 +56,7 @@ static bool add_listener(int fd, struct listener style) {
         log_line("cannot listen on descriptor %d: %m", fd);
         free(listener);
         close(fd);
-        return false;
+        return NULL;
     }
     *listener = style;
     listener->fd = fd;
@@ -80,18 +81,19 @@ static bool add_listener(int fd, struct listener style) {
     *last = listener;
     if (listener->transport != TRANSPORT_TCP)
         listener->tls = TLS_OFF;
-    return !listener->name.failed || log_failure("out of memory");
+    if (!listener->name.failed)
+        return listener;
+    log_line("out of memory");
+    return NULL;
 }
 
 bool listen_adopt(int fd) {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     struct listener style = default_style();
     style.adopted = true;
-    if (!add_listener(fd, style))
+    const struct listener *added = add_listener(fd, style);
+    if (!added)
         return false;
-    const struct listener *added = listeners;
-    while (added->next)
-        added = added->next;
     struct buf why = {0};
     return endpoint_check_tls(&settings, style.tls, added->transport, &why) ||
            log_cause(added->name.data, &why);
@@ -125,8 +127,8 @@ int listen_again(const struct listener *listener) {
     return fd;
 }
 
-/* Two entries of -l may name one address, as localhost and 127.0.0.1 do. If they ask
- * for different things there, the second is left to fail. */
+/* Two entries of -l may name one address, as localhost and 127.0.0.1 do, and then share a socket.
+ * If they differ in TLS or protocol they cannot, and binding the second fails. */
 static bool is_bound(const struct addrinfo *wanted, struct listener style) {
     for (const struct listener *listener = listeners; listener; listener = listener->next) {
         bool udp = listener->transport == TRANSPORT_UDP;
@@ -212,7 +214,7 @@ static bool listen_on_path(const char *path) {
     if (fd < 0)
         return log_failure("cannot listen on %s: %m", path);
     owns_socket_file = true;
-    return add_listener(fd, default_style());
+    return add_listener(fd, default_style()) != NULL;
 }
 
 bool listen_bind(void) {

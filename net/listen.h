@@ -13,7 +13,7 @@ struct listener {
     enum transport transport;
     enum tls_mode tls;
     enum protocol_choice protocol;
-    bool adopted;
+    bool adopted; /* systemd passed it, and it listens already */
     union address address;
     struct buf name; /* as `stats conns` shows it, with a NUL after it */
 };
@@ -24,8 +24,7 @@ extern struct listener *listeners;
 bool listen_bind(void);
 bool listen_open(void);
 
-/* Takes over a socket that is already bound, as with socket activation, in place
- * of listen_bind(). */
+/* Takes over a socket that is already bound, in place of listen_bind(). For socket activation. */
 bool listen_adopt(int fd);
 
 /* Returns one more socket at a UDP listener's address, which gets a share of its clients; or -1

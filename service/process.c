@@ -28,8 +28,7 @@ static int null_device = -1; /* opened early, since the sandbox would not allow 
 static int log_file = -1;
 static bool wrote_pid_file;
 
-/* Each worker has a socket for each UDP address. A name in -l may give one for IPv4 and
- * for IPv6. */
+/* Each worker has a socket for each UDP address, and a name may have one for IPv4 and IPv6 each. */
 static rlim_t udp_fds_per_worker(void) {
     rlim_t names = 0;
     for (struct str list = endpoint_list(&settings); endpoint_cut(&list).len > 0;)

@@ -11,7 +11,7 @@ bool process_check(const struct settings *next, struct buf *why);
 /* Makes room for that many clients' descriptors, or says why it cannot. Also for a reload. */
 bool process_raise_file_limit(int64_t connections, struct buf *why);
 
-/* Raises the limits that the settings need. Needs root's rights most. */
+/* Raises the limits that the settings need. Call it while still root, who can go higher. */
 bool process_set_limits(void);
 
 /* Under -k, keeps memory out of swap. Call it once the cache is open and the user is final. */

@@ -52,7 +52,7 @@ static void log_lines(const char *prefix, const struct buf *text) {
 
 static bool check(const struct settings *next, struct buf *why) {
     for (size_t i = 0; i < COUNT_OF(participants); i++) {
-        if (participants[i].check && !participants[i].check(next, why))
+        if (!participants[i].check(next, why))
             return false;
     }
     return true;
