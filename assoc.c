@@ -84,16 +84,12 @@ struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str k
 }
 
 struct slot assoc_find_unlocked(const struct stripe *stripe, uint32_t version, uint64_t hash,
-                                struct str key, struct item **found) {
+                                struct str key) {
     struct bucket *home = assoc_home(stripe, hash);
     struct bucket *bucket = home;
     for (uint32_t rows = 0;; rows++) {
         FOR_EACH_SLOT (index, bucket_match(bucket, assoc_tag(hash))) {
-            *found = bucket_item(bucket, index);
-            /* A slot that is changing may hold any number, which must not be used as an address. */
-            if (unlikely(!lock_is_at(&stripe->lock, version)))
-                return (struct slot){0};
-            if (likely(str_eq(item_key(*found), key)))
+            if (likely(assoc_match_unlocked(stripe, version, (struct slot){bucket, index}, key)))
                 return (struct slot){bucket, index};
         }
         struct overflow overflow = home->overflows[hash_overflow_index(hash)];

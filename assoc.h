@@ -85,6 +85,16 @@ ALWAYS_INLINE struct item *slot_item(struct slot slot) {
     return has_item ? bucket_item(slot.bucket, slot.index) : NULL;
 }
 
+/* A slot in one word, as a key's `hint` in cache.h holds it: the address of its tag. */
+ALWAYS_INLINE uint8_t *slot_as_hint(struct slot slot) {
+    return &slot.bucket->tags[slot.index];
+}
+
+ALWAYS_INLINE struct slot slot_of_hint(uint8_t *hint) {
+    unsigned index = (uintptr_t)hint % BUCKET_SLOTS;
+    return (struct slot){(struct bucket *)(hint - index), index};
+}
+
 /* No key that this count stands for lies more than this many rows below its home. */
 ALWAYS_INLINE uint32_t overflow_reach(struct overflow overflow) {
     static const uint32_t rows[] = {0,  1,  2,  3,  4,  5,   6,    8,
@@ -131,6 +141,13 @@ ALWAYS_INLINE struct bucket *assoc_home(const struct stripe *stripe, uint64_t ha
     return assoc_bucket(stripe, assoc_row(stripe, hash_position(hash)));
 }
 
+/* The same without the stripe at hand. It needs no lock, but is then only a hint. */
+ALWAYS_INLINE struct bucket *assoc_home_of(uint64_t hash) {
+    size_t column = stripe_number(hash);
+    size_t row = (uint64_t)hash_position(hash) * table.rows[column] >> 32;
+    return &table.buckets[row * table.pitch + column];
+}
+
 /* The next bucket of the stripe's column. The first row follows the last. */
 ALWAYS_INLINE struct bucket *assoc_below(const struct stripe *stripe, struct bucket *bucket) {
     size_t height = assoc_rows_of(stripe) * table.pitch;
@@ -144,11 +161,21 @@ struct stripe *assoc_stripe_of(const struct bucket *bucket);
 struct item *assoc_find(const struct stripe *stripe, uint64_t hash, struct str key,
                         struct slot *slot);
 
-/* The same without the lock, which was at `version`. The address in `found` is safe to read, but
- * the stripe may change at any moment. So neither a hit nor a miss can be trusted until the caller
- * has checked the version again. */
+/* The same without the lock, which was at `version`. The stripe may change at any moment, so
+ * neither a hit nor a miss can be trusted until the caller has checked the version again. */
 struct slot assoc_find_unlocked(const struct stripe *stripe, uint32_t version, uint64_t hash,
-                                struct str key, struct item **found);
+                                struct str key);
+
+/* The slot's item if that has this key, and otherwise NULL; unlocked, like the above. The item is
+ * safe to read. A slot that is changing may hold any number, so the version is checked before that
+ * is used as an address. */
+ALWAYS_INLINE struct item *assoc_match_unlocked(const struct stripe *stripe, uint32_t version,
+                                                struct slot slot, struct str key) {
+    if (unlikely(slot.bucket->tags[slot.index] < TAG_FIRST_ITEM))
+        return NULL;
+    struct item *item = bucket_item(slot.bucket, slot.index);
+    return likely(lock_is_at(&stripe->lock, version) && str_eq(item_key(item), key)) ? item : NULL;
+}
 
 /* Whether the table refers to `item` under `hash`. The item may be stale, and is not read. */
 bool assoc_find_item(const struct stripe *stripe, uint64_t hash, const struct item *item,

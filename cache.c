@@ -166,7 +166,7 @@ static bool deliver(struct entry *entry, const struct get_req *req, struct cache
         compress_begin_read(entry);
     else if (req->with_value)
         value_read(entry->ctx, item, &hit->value);
-    entry_note_access(entry, (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0));
+    item_note_access(entry->ctx, item, (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0));
     return expands;
 }
 
@@ -190,7 +190,7 @@ static enum cache_status locked_get(struct cache_ctx *ctx, const struct get_req 
     enum cache_status status;
     operation_open(&entry, ctx, req->key);
     if (!req->peek && !operation_is_resumed(&entry)) {
-        compress_note_read(&entry);
+        compress_note_locked_read(&entry);
         entry_note_demand(&entry);
     }
     do

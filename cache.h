@@ -84,17 +84,19 @@ void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 struct cache_key {
     struct str name; /* 1 to CACHE_KEY_MAX bytes of any value */
     uint64_t hash;
+    uint8_t *hint; /* where cache_prefetch() has probably found it in the table, or NULL */
 };
 
 uint64_t cache_hash(struct str name);
 
 static inline struct cache_key cache_key(struct str name) {
-    return (struct cache_key){name, cache_hash(name)};
+    return (struct cache_key){.name = name, .hash = cache_hash(name)};
 }
 
 /* Fetches the buckets and then the items of these keys into the processor's cache, all at once, so
- * that their misses overlap. Only a hint: the operations do not rely on it. */
-void cache_prefetch(const struct cache_key *const *keys, size_t count);
+ * that their misses overlap. It leaves a `hint` in each, which spares the operation its search. The
+ * operations check the hint, so the cache may change in between. */
+void cache_prefetch(struct cache_key *const *keys, size_t count);
 
 /* Items */
 
@@ -173,6 +175,30 @@ struct get_req {
 /* Fills in `hit` if it returns CACHE_OK. */
 enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
                             struct cache_hit *hit);
+
+/* The quickest way to a plain hit on a prefetched key: its value is copied only once, from the item
+ * to wherever the caller wants it.
+ *
+ * cache_glimpse() returns false unless the key's hint leads to a small, plain, live item. If it does,
+ * `hit` describes that, and its value lies in the cache, where another thread may be changing it. The
+ * caller copies what it needs, and must then call cache_confirm(). If that returns true, the copy is
+ * good and the get has taken place. After a false from either, nothing has happened: the caller
+ * throws its copy away, and calls cache_get(). */
+struct cache_glimpse {
+    struct cache_hit hit;
+    /* The engine's: */
+    struct item *item;
+    uint32_t version;
+    uint16_t history;
+};
+
+/* No glimpsed value is longer. */
+#define CACHE_GLIMPSE_MAX (4 * KB)
+
+bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key,
+                   struct cache_glimpse *glimpse);
+bool cache_confirm(struct cache_ctx *ctx, const struct cache_key *key,
+                   const struct cache_glimpse *glimpse);
 
 /* A get with `touch`, for a caller that wants nothing of the item. */
 enum cache_status cache_touch(struct cache_ctx *ctx, const struct cache_key *key, int64_t exptime);

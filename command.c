@@ -188,21 +188,19 @@ HOT_PATH static size_t decode_middle_keys(struct decoder *decoder, struct str *i
                                           struct request *requests, size_t most) {
     const struct decoder list = *decoder;
     struct str keys = {input->at, list.checked};
-    size_t count = 0;
-    for (; count < most; count++) {
-        struct str rest = keys;
-        struct str key = str_token(&rest);
-        if (rest.len == 0)
-            break;
-        make_key_request(&list, key, &requests[count]);
-        requests[count].quiet = requests[count].before_login = requests[count].ends_list = false;
-        keys = rest;
+    struct str found[CACHE_BATCH + 1];
+    size_t count = str_split(keys, input->at + input->len, found, most + 1);
+    if (count-- == 0)
+        return 0;
+    for (size_t i = 0; i < count; i++) {
+        make_key_request(&list, found[i], &requests[i]);
+        requests[i].quiet = requests[i].before_login = requests[i].ends_list = false;
     }
-    advance_key_list(decoder, input, keys);
+    advance_key_list(decoder, input, str_skip(keys, (size_t)(found[count].at - keys.at)));
     return count;
 }
 
-static enum decoded decode_key(struct decoder *decoder, struct str *input,
+OUT_OF_LINE static enum decoded decode_key(struct decoder *decoder, struct str *input,
                                struct request *request) {
     if (decoder->checked == 0) {
         struct str keys;
@@ -229,9 +227,22 @@ static enum decoded decode_key(struct decoder *decoder, struct str *input,
     return DECODED_REQUEST;
 }
 
-static enum decoded begin_key_list(struct decoder *decoder, struct str *input,
+/* Most gets are for one key, and need no list. Returns false if this one does. */
+static bool decode_sole_key(struct decoder *decoder, struct request *request, struct str keys) {
+    const struct command *command = request->command;
+    struct str key = str_token(&keys);
+    if (keys.len > 0 || key.len == 0 || key.len > CACHE_KEY_MAX || command->touches)
+        return false;
+    request->key.name = key;
+    request->run = command->run;
+    decoder->gated = false;
+    return true;
+}
+
+OUT_OF_LINE static enum decoded begin_key_list(struct decoder *decoder, struct str *input,
                                    struct request *request, struct str keys, bool complete) {
     const struct command *command = request->command;
+    struct str line = request->raw;
     struct str exptime = command->touches ? str_token(&keys) : STR("");
     const char *error = NULL;
     if (!check_keys(decoder, keys, !complete) || decoder->checked == 0)
@@ -242,7 +253,6 @@ static enum decoded begin_key_list(struct decoder *decoder, struct str *input,
         abandon_key_list(decoder);
         return fail(request, error);
     }
-    struct str line = request->raw;
     decoder->key_list = command;
     *input = str_skip(*input, (size_t)(keys.at - input->at));
     decode_key(decoder, input, request);
@@ -378,7 +388,8 @@ OUT_OF_LINE HOT_PATH static enum decoded decode_line(const struct session *sessi
     if (unlikely(!command || name.at[0] != command->name.at[0]) && complete &&
         str_starts_with(last_token(line), STR("HTTP/")))
         return fail_and_close(request, NULL);
-    if (command && command->form == FORM_KEY_LIST)
+    bool takes_keys = command && command->form == FORM_KEY_LIST;
+    if (takes_keys && (line.len > LINE_BYTES_MAX || !decode_sole_key(decoder, request, rest)))
         return ready ? begin_key_list(decoder, input, request, rest, complete) : DECODED_NOTHING;
     if (line.len > LINE_BYTES_MAX)
         return fail_and_close(request, "CLIENT_ERROR line too long");
@@ -386,14 +397,16 @@ OUT_OF_LINE HOT_PATH static enum decoded decode_line(const struct session *sessi
     bool bare_lf = line.at[line.len] == '\n';
     size_t line_size = line.len + (bare_lf ? 1 : 2);
     *input = str_skip(*input, line_size);
+    if (takes_keys)
+        return DECODED_REQUEST;
     if (command)
         return decode_arguments(session, decoder, *input, request, rest, bare_lf);
     request->quiet = str_eq(last_token(line), STR("noreply"));
     return fail(request, line_size < LINE_BYTES_MIN ? BAD_FORMAT : "ERROR");
 }
 
-HOT_PATH static enum decoded decode(const struct session *session, struct decoder *decoder,
-                                    struct str *input, struct request *request) {
+static enum decoded decode(const struct session *session, struct decoder *decoder,
+                           struct str *input, struct request *request) {
     return decoder->key_list ? decode_key(decoder, input, request)
                              : decode_line(session, decoder, input, request);
 }

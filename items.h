@@ -152,16 +152,32 @@ ALWAYS_INLINE size_t extras_size(unsigned extras) {
     return sizes[extras];
 }
 
-/* Where an optional field lies, if the item has it. */
-ALWAYS_INLINE char *item_extra(const struct item *item, enum item_extra extra) {
-    return (char *)item->bytes + item->key_length + extras_size(item->extras & (extra - 1));
+/* An item's optional fields, and its value behind them. The unlocked get makes one of these with
+ * the rarer fields ruled out, and the compiler then drops the code that would read them. */
+struct extras {
+    char *start;
+    unsigned present;
+};
+
+ALWAYS_INLINE struct extras item_extras(const struct item *item) {
+    return (struct extras){(char *)item->bytes + item->key_length, item->extras};
 }
 
-ALWAYS_INLINE uint32_t item_extra32(const struct item *item, enum item_extra extra) {
+/* Where an optional field lies, if it is present. */
+ALWAYS_INLINE char *extra_at(struct extras extras, enum item_extra extra) {
+    return extras.start + extras_size(extras.present & (extra - 1));
+}
+
+/* 0 if it is absent. */
+ALWAYS_INLINE uint32_t extra32(struct extras extras, enum item_extra extra) {
     uint32_t value = 0;
-    if (unlikely(item->extras & extra))
-        __builtin_memcpy(&value, item_extra(item, extra), sizeof value);
+    if (unlikely(extras.present & extra))
+        __builtin_memcpy(&value, extra_at(extras, extra), sizeof value);
     return value;
+}
+
+ALWAYS_INLINE char *item_extra(const struct item *item, enum item_extra extra) {
+    return extra_at(item_extras(item), extra);
 }
 
 ALWAYS_INLINE struct chain *item_chain(const struct item *item) {
@@ -178,17 +194,34 @@ ALWAYS_INLINE void item_prefetch_key(const struct item *item) {
     prefetch_to_read(item->bytes + CACHE_LINE / 2);
 }
 
+ALWAYS_INLINE struct item_meta item_meta_with(const struct item *item, struct extras extras) {
+    struct item_meta meta = {
+        .serial = item->stamp >> (64 - ITEM_SERIAL_BITS) |
+                  (uint64_t)extra32(extras, EXTRA_SERIAL_HIGH) << ITEM_SERIAL_BITS,
+        .expires = item->expires | (uint64_t)extra32(extras, EXTRA_EXPIRES_HIGH) << 32,
+        .flags = extra32(extras, EXTRA_FLAGS),
+        .accessed = item->stamp & ITEM_ACCESSED_MASK,
+        .marks = item->marks,
+    };
+    if (unlikely(extras.present & EXTRA_OWN_CAS))
+        __builtin_memcpy(&meta.own_cas, extra_at(extras, EXTRA_OWN_CAS), sizeof meta.own_cas);
+    return meta;
+}
+
+ALWAYS_INLINE struct item_meta item_meta(const struct item *item) {
+    return item_meta_with(item, item_extras(item));
+}
+
 ALWAYS_INLINE uint64_t item_serial(const struct item *item) {
-    return item->stamp >> (64 - ITEM_SERIAL_BITS) | (uint64_t)item_extra32(item, EXTRA_SERIAL_HIGH)
-                                                        << ITEM_SERIAL_BITS;
+    return item_meta(item).serial;
 }
 
 ALWAYS_INLINE uint64_t item_expires(const struct item *item) {
-    return item->expires | (uint64_t)item_extra32(item, EXTRA_EXPIRES_HIGH) << 32;
+    return item_meta(item).expires;
 }
 
 ALWAYS_INLINE bool has_expired(uint64_t expires, uint64_t now) {
-    return expires != NEVER && expires <= now;
+    return expires - 1 < now; /* NEVER wraps round to the latest time of all */
 }
 
 ALWAYS_INLINE uint32_t item_value_length(const struct item *item) {
@@ -197,7 +230,7 @@ ALWAYS_INLINE uint32_t item_value_length(const struct item *item) {
 }
 
 ALWAYS_INLINE uint32_t item_packing(const struct item *item) {
-    return item_extra32(item, EXTRA_PACKING);
+    return extra32(item_extras(item), EXTRA_PACKING);
 }
 
 ALWAYS_INLINE uint32_t item_plain_length(const struct item *item) {
@@ -227,21 +260,7 @@ ALWAYS_INLINE unsigned item_class(const struct item *item) {
 
 /* The size group of an item of `size` bytes. Statistics show a group as a slab class. */
 ALWAYS_INLINE unsigned item_group(size_t size) {
-    return slabs
-        .group[size > slabs.item_chunk_max ? slabs.first_piece_class : slabs_class_for(size)];
-}
-
-ALWAYS_INLINE struct item_meta item_meta(const struct item *item) {
-    struct item_meta meta = {
-        .serial = item_serial(item),
-        .expires = item_expires(item),
-        .flags = item_extra32(item, EXTRA_FLAGS),
-        .accessed = item->stamp & ITEM_ACCESSED_MASK,
-        .marks = item->marks,
-    };
-    if (item->extras & EXTRA_OWN_CAS)
-        memcpy(&meta.own_cas, item_extra(item, EXTRA_OWN_CAS), sizeof meta.own_cas);
-    return meta;
+    return slabs.group_by_half_size[(MIN(size, SLAB_ITEM_CHUNK_MAX + 1) + 1) / 2];
 }
 
 ALWAYS_INLINE struct value_cursor item_value(const struct item *item) {
@@ -329,8 +348,12 @@ extern struct stripes {
 bool stripes_init(size_t memory_limit);
 void stripes_destroy(void);
 
+ALWAYS_INLINE size_t stripe_number(uint64_t hash) {
+    return hash & (stripes.count - 1);
+}
+
 ALWAYS_INLINE struct stripe *stripe_for(uint64_t hash) {
-    return &stripes.all[hash & (stripes.count - 1)];
+    return &stripes.all[stripe_number(hash)];
 }
 
 ALWAYS_INLINE void stripe_lock(struct stripe *stripe) {
@@ -355,6 +378,6 @@ ALWAYS_INLINE bool stripe_is_locked(const struct stripe *stripe) {
  * serial the next time that it is locked. */
 void stripes_flush(void);
 
-ALWAYS_INLINE bool stripe_has_flushed(const struct stripe *stripe, const struct item *item) {
-    return item_serial(item) <= stripe->flushed_serial;
+ALWAYS_INLINE bool stripe_has_flushed(const struct stripe *stripe, uint64_t serial) {
+    return serial <= stripe->flushed_serial;
 }

@@ -155,9 +155,10 @@ static size_t decode_batch(struct session *session, struct str *input, struct re
 }
 
 HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
-    const struct cache_key *keys[CACHE_BATCH];
+    struct cache_key *keys[CACHE_BATCH];
     size_t key_count = 0;
     for (struct request *request = requests; request < requests + count; request++) {
+        request->key.hint = NULL;
         if (request->key.name.len > 0) {
             request->key.hash = cache_hash(request->key.name);
             keys[key_count++] = &request->key;
@@ -169,12 +170,16 @@ HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
 
 /* Running */
 
+static bool logs_commands(void) {
+    return unlikely(load_relaxed(&settings.verbosity) >= LOG_COMMANDS);
+}
+
 static void run_request(struct session *session, struct request *request) {
     if (unlikely(!session->logged_in) && !request->before_login) {
         session->protocol->refuse_before_login(session, request);
         return;
     }
-    if (unlikely(load_relaxed(&settings.verbosity) >= LOG_COMMANDS))
+    if (logs_commands())
         session->protocol->log(session, request);
     request->run(session, request);
 }
@@ -184,6 +189,12 @@ static size_t run_requests(struct session *session, struct request *requests, si
     struct wait *wait = &session->client.wait;
     size_t done = 0;
     while (done < count && !session->closing && !session->job && !session_reply_is_full(session)) {
+        if (requests[done].run == text_get && requests[done].key.hint && session->logged_in &&
+            !logs_commands()) {
+            done += text_serve_hits(session, requests + done, count - done);
+            if (done == count || session_reply_is_full(session))
+                break;
+        }
         run_request(session, &requests[done]);
         if (unlikely(wait->reason != WAIT_NONE))
             break;

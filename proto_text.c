@@ -7,6 +7,8 @@
 
 /* "VALUE", a key, three numbers, the blanks between them and CRLF. */
 #define VALUE_LINE_MAX (5 + CACHE_KEY_MAX + 3 * U64_DIGITS + 4 + 2)
+/* That line, the value with its CRLF, and END. */
+#define GLIMPSED_HIT_MAX (VALUE_LINE_MAX + CACHE_GLIMPSE_MAX + 2 + 5)
 
 ALWAYS_INLINE void answer_status(struct session *session, const struct request *request,
                                  enum cache_status status, const char *success) {
@@ -35,16 +37,20 @@ ALWAYS_INLINE char *format_value_line(char *at, const struct cache_item *item, b
     return mempcpy(at, "\r\n", 2);
 }
 
-/* A value that is not pinned is written in one go with its line and its CRLF. */
+/* For a value that is not pinned. */
+ALWAYS_INLINE char *format_hit(char *at, const struct cache_hit *hit, bool with_cas) {
+    at = format_value_line(at, &hit->item, with_cas);
+    return str_copy(str_copy(at, hit->value.segment), STR("\r\n"));
+}
+
 ALWAYS_INLINE void put_hit(struct session *session, const struct cache_hit *hit, bool with_cas) {
     struct buf *out = &session->reply->bytes;
     bool pinned = hit->value.pinned != NULL;
     char *start = buf_reserve(out, VALUE_LINE_MAX + (pinned ? 0 : hit->item.length + 2));
     if (likely(start)) {
-        char *at = format_value_line(start, &hit->item, with_cas);
-        if (likely(!pinned))
-            at = mempcpy(str_copy(at, hit->value.segment), "\r\n", 2);
-        out->len += (size_t)(at - start);
+        char *end = unlikely(pinned) ? format_value_line(start, &hit->item, with_cas)
+                                     : format_hit(start, hit, with_cas);
+        out->len += (size_t)(end - start);
     }
     if (unlikely(pinned)) {
         session_put_value(session, hit);
@@ -71,8 +77,33 @@ ALWAYS_INLINE void retrieve(struct session *session, const struct request *reque
 }
 
 /* The commonest command has a copy of its own, from which the compiler drops every option. */
-HOT_PATH static void text_get(struct session *session, struct request *request) {
+HOT_PATH void text_get(struct session *session, struct request *request) {
     retrieve(session, request, false, false);
+}
+
+/* It leaves to text_get() all that is not usual: the growth of the reply's buffer too, and the end
+ * of a command that is being timed. */
+HOT_PATH size_t text_serve_hits(struct session *session, const struct request *requests,
+                                size_t count) {
+    struct buf *out = &session->reply->bytes;
+    if (!buf_reserve(out, GLIMPSED_HIT_MAX))
+        return 0;
+    char *at = out->data + out->len;
+    const char *end = at + MIN(session->reply_limit - reply_size(session->reply),
+                               out->cap - out->len - GLIMPSED_HIT_MAX + 1);
+    const struct request *request = requests;
+    for (; request < requests + count && request->run == text_get && at < end; request++) {
+        struct cache_glimpse glimpse;
+        if ((request->ends_list && unlikely(session->timing.since_ns != 0)) ||
+            !cache_glimpse(session->ctx, &request->key, &glimpse))
+            break;
+        char *after = format_hit(at, &glimpse.hit, false);
+        if (!cache_confirm(session->ctx, &request->key, &glimpse))
+            break;
+        at = request->ends_list ? str_copy(after, STR("END\r\n")) : after;
+    }
+    out->len = (size_t)(at - out->data);
+    return (size_t)(request - requests);
 }
 
 static void text_retrieve(struct session *session, struct request *request) {

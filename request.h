@@ -76,6 +76,11 @@ struct protocol {
 
 extern const struct protocol text_protocol, binary_protocol;
 
+/* The handler of `get`, the commonest command, has a quicker form for a row of them. That serves the
+ * requests at the start of these that are plain hits, and returns how many they are. */
+request_handler text_get;
+size_t text_serve_hits(struct session *session, const struct request *requests, size_t count);
+
 /* Appends a binary error with no body. It bears the opcode and opaque of the packet that `request`
  * begins with, if enough of that is there. */
 enum binary_refusal { REFUSE_INVALID, REFUSE_TOO_LARGE };

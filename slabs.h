@@ -30,6 +30,7 @@ struct slab_geometry {
     uint32_t chunk_size[SLAB_CLASSES_MAX];
     uint8_t group[SLAB_CLASSES_MAX]; /* the size group in which a class is reported */
     uint8_t class_by_half_size[SLAB_ITEM_CHUNK_MAX / 2 + 1];
+    uint8_t group_by_half_size[SLAB_ITEM_CHUNK_MAX / 2 + 2]; /* the last is for all larger items */
 };
 
 extern struct slab_geometry slabs;

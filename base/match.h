@@ -14,12 +14,16 @@
 
 #define MATCH_BYTES 16
 
-/* Whether the sixteen bytes at `a` and at `b` are the same. */
-ALWAYS_INLINE bool match_all(const void *a, const void *b) {
+/* Whether `a` and `b` agree in their first sixteen bytes, and in the sixteen at `offset`. */
+ALWAYS_INLINE bool match_twice(const char *a, const char *b, size_t offset) {
 #if defined(__SSE2__)
-    return _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_loadu_si128(a), _mm_loadu_si128(b))) == UINT16_MAX;
+    __m128i first = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)a), _mm_loadu_si128((const void *)b));
+    __m128i second = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(a + offset)),
+                                    _mm_loadu_si128((const void *)(b + offset)));
+    return _mm_movemask_epi8(_mm_and_si128(first, second)) == UINT16_MAX;
 #else
-    return __builtin_memcmp(a, b, MATCH_BYTES) == 0;
+    return __builtin_memcmp(a, b, MATCH_BYTES) == 0 &&
+           __builtin_memcmp(a + offset, b + offset, MATCH_BYTES) == 0;
 #endif
 }
 

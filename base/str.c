@@ -28,31 +28,34 @@ struct str str_cut(struct str *rest, char separator) {
 
 #define WINDOW 64
 
-/* A bit for each byte of the window at the start of `text` that is a space, or is past its end. */
+/* A bit for each space in the window at the start of `text`, and one for the text's end. */
 static uint64_t gaps_in_window(struct str text, const char *readable_end) {
     char padded[WINDOW];
     if (unlikely(readable_end - text.at < WINDOW))
         text.at = memcpy(memset(padded, 0, WINDOW), text.at, text.len);
-    uint64_t gaps = text.len < WINDOW ? UINT64_MAX << text.len : 0;
+    uint64_t gaps = 0;
 #pragma GCC unroll 4
     for (unsigned i = 0; i < WINDOW; i += MATCH_BYTES)
         gaps |= (uint64_t)match_bytes(text.at + i, ' ') << i;
-    return gaps;
+    if (text.len >= WINDOW)
+        return gaps;
+    uint64_t end = (uint64_t)1 << text.len;
+    return (gaps & (end - 1)) | end;
 }
 
 size_t str_split(struct str text, const char *readable_end, struct str *tokens, size_t most) {
-    size_t started = 0, ended = 0;
-    uint64_t gap_before = 1;
-    for (;; text = str_skip(text, WINDOW)) {
-        uint64_t gaps = gaps_in_window(text, readable_end);
-        uint64_t edges = gaps ^ (gaps << 1 | gap_before);
-        for (uint64_t starts = edges & ~gaps; starts != 0 && started < most; starts &= starts - 1)
-            tokens[started++].at = text.at + __builtin_ctzll(starts);
-        for (uint64_t ends = edges & gaps; ends != 0 && ended < most; ends &= ends - 1, ended++)
-            tokens[ended].len = (size_t)(text.at + __builtin_ctzll(ends) - tokens[ended].at);
-        if (text.len < WINDOW || ended == most)
-            return ended;
-        gap_before = gaps >> (WINDOW - 1);
+    size_t count = 0;
+    for (const char *start = text.at;; text = str_skip(text, WINDOW)) {
+        for (uint64_t gaps = gaps_in_window(text, readable_end); gaps != 0; gaps &= gaps - 1) {
+            const char *gap = text.at + __builtin_ctzll(gaps);
+            if (unlikely(count == most))
+                return count;
+            if (likely(gap > start))
+                tokens[count++] = (struct str){start, (size_t)(gap - start)};
+            start = gap + 1;
+        }
+        if (text.len < WINDOW)
+            return count;
     }
 }
 

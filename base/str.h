@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/check.h"
 #include "base/match.h"
 
 struct str {
@@ -29,28 +30,32 @@ static inline struct str str_skip(struct str text, size_t count) {
     return (struct str){text.at + count, text.len - count};
 }
 
-/* Keys and most values are so short that a call to the C library costs more than the work. Up to 32
- * bytes, these two cover them with a pair of overlapping words or vectors instead. */
+/* Keys and most values are so short that a call to the C library costs more than the work. Up to 64
+ * bytes, these two cover them from both ends instead, with words or vectors that overlap. */
 
 ALWAYS_INLINE bool str_eq(struct str a, struct str b) {
     if (a.len != b.len)
         return false;
-    if (a.len >= 16 && a.len <= 32)
-        return match_all(a.at, b.at) && match_all(a.at + a.len - 16, b.at + a.len - 16);
+    if (likely(a.len >= 16 && a.len <= 32))
+        return match_twice(a.at, b.at, a.len - 16);
+    if (a.len > 32 && a.len <= 64)
+        return match_twice(a.at, b.at, a.len - 32) && match_twice(a.at + 16, b.at + 16, a.len - 32);
     if (a.len >= 8 && a.len < 16)
         return memcmp(a.at, b.at, 8) == 0 && memcmp(a.at + a.len - 8, b.at + a.len - 8, 8) == 0;
     return a.len == 0 || memcmp(a.at, b.at, a.len) == 0;
 }
 
 ALWAYS_INLINE void copy_ends(char *out, struct str bytes, size_t width) {
-    memcpy(out, bytes.at, width);
-    memcpy(out + bytes.len - width, bytes.at + bytes.len - width, width);
+    __builtin_memcpy(out, bytes.at, width);
+    __builtin_memcpy(out + bytes.len - width, bytes.at + bytes.len - width, width);
 }
 
 /* Returns the end of the copy. */
 ALWAYS_INLINE char *str_copy(char *out, struct str bytes) {
-    if (bytes.len >= 16 && bytes.len <= 32)
+    if (likely(bytes.len >= 16 && bytes.len <= 32))
         copy_ends(out, bytes, 16);
+    else if (bytes.len > 32 && bytes.len <= 64)
+        copy_ends(out, bytes, 32);
     else if (bytes.len >= 8 && bytes.len < 16)
         copy_ends(out, bytes, 8);
     else if (bytes.len > 0)

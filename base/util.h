@@ -45,25 +45,31 @@ ALWAYS_INLINE void prefetch_to_write(const void *address) {
 
 enum intent { TO_READ, TO_WRITE };
 
+ALWAYS_INLINE void prefetch(const void *address, enum intent intent) {
+    if (intent == TO_WRITE)
+        prefetch_to_write(address);
+    else
+        prefetch_to_read(address);
+}
+
 /* With no branch on `size`, which is often unpredictable: the last line is asked for repeatedly. */
 ALWAYS_INLINE void prefetch_at_most(const char *start, size_t size, size_t most,
                                     enum intent intent) {
 #pragma GCC unroll 17
-    for (size_t offset = 0; offset <= most; offset += CACHE_LINE) {
-        if (intent == TO_WRITE)
-            prefetch_to_write(start + MIN(offset, size - 1));
-        else
-            prefetch_to_read(start + MIN(offset, size - 1));
-    }
+    for (size_t offset = 0; offset <= most; offset += CACHE_LINE)
+        prefetch(start + MIN(offset, size - 1), intent);
 }
 
 /* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over in a longer
  * run. */
 ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size, enum intent intent) {
-    if (size <= 2 * CACHE_LINE)
-        prefetch_at_most(start, size, 2 * CACHE_LINE, intent);
-    else
+    if (size <= 2 * CACHE_LINE) {
+        prefetch(start, intent);
+        prefetch((const char *)start + size / 2, intent);
+        prefetch((const char *)start + size - 1, intent);
+    } else {
         prefetch_at_most(start, size, KB, intent);
+    }
 }
 
 /* For an atomic whose value orders nothing else. */

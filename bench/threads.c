@@ -40,7 +40,7 @@ struct runner {
 static void run_batch(struct runner *runner, uint32_t ids[CACHE_BATCH], bool writes) {
     const size_t length = STR(KEY_STEM).len + KEY_DIGITS;
     struct cache_key keys[CACHE_BATCH];
-    const struct cache_key *pointers[CACHE_BATCH];
+    struct cache_key *pointers[CACHE_BATCH];
     runner->names.len = 0;
     for (size_t i = 0; i < CACHE_BATCH; i++)
         put_key(&runner->names, STR(KEY_STEM), ids[i]);

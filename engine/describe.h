@@ -5,11 +5,17 @@
 #include "base/settings.h"
 #include "engine/expiry.h"
 
+ALWAYS_INLINE enum cache_lookup meta_fate(const struct cache_ctx *ctx, const struct stripe *stripe,
+                                          const struct item_meta *meta) {
+    if (unlikely(stripe_has_flushed(stripe, meta->serial)))
+        return LOOKUP_FLUSHED;
+    return unlikely(has_expired(meta->expires, ctx->now)) ? LOOKUP_EXPIRED : LOOKUP_FOUND;
+}
+
 ALWAYS_INLINE enum cache_lookup item_fate(const struct cache_ctx *ctx, const struct stripe *stripe,
                                           const struct item *item) {
-    if (unlikely(stripe_has_flushed(stripe, item)))
-        return LOOKUP_FLUSHED;
-    return unlikely(has_expired(item_expires(item), ctx->now)) ? LOOKUP_EXPIRED : LOOKUP_FOUND;
+    struct item_meta meta = item_meta(item);
+    return meta_fate(ctx, stripe, &meta);
 }
 
 ALWAYS_INLINE uint64_t meta_cas(const struct item_meta *meta) {
@@ -18,23 +24,28 @@ ALWAYS_INLINE uint64_t meta_cas(const struct item_meta *meta) {
     return meta->own_cas ? meta->own_cas : meta->serial;
 }
 
+/* `length` and `size` are the plain ones. */
+ALWAYS_INLINE struct cache_item describe(const struct cache_ctx *ctx, struct str key,
+                                         const struct item_meta *meta, uint32_t length,
+                                         size_t size) {
+    return (struct cache_item){
+        .key = key,
+        .cas = meta_cas(meta),
+        .expires = meta->expires,
+        .flags = meta->flags,
+        .length = length,
+        .idle = seconds_since(ctx, meta->accessed),
+        .size = (uint32_t)size,
+        .group = item_group(size),
+        .fetched = meta->marks & MARK_FETCHED,
+        .stale = meta->marks & MARK_STALE,
+        .token_sent = meta->marks & MARK_TOKEN_SENT,
+        .binary_key = meta->marks & MARK_BINARY_KEY,
+    };
+}
+
 ALWAYS_INLINE void describe_item(const struct cache_ctx *ctx, const struct item *item,
                                  struct cache_item *out) {
     struct item_meta meta = item_meta(item);
-    size_t size = item_plain_size(item);
-    uint32_t length = item_plain_length(item);
-    *out = (struct cache_item){
-        .key = item_key(item),
-        .cas = meta_cas(&meta),
-        .expires = meta.expires,
-        .flags = meta.flags,
-        .length = length,
-        .idle = seconds_since(ctx, meta.accessed),
-        .size = (uint32_t)size,
-        .group = item_group(size),
-        .fetched = meta.marks & MARK_FETCHED,
-        .stale = meta.marks & MARK_STALE,
-        .token_sent = meta.marks & MARK_TOKEN_SENT,
-        .binary_key = meta.marks & MARK_BINARY_KEY,
-    };
+    *out = describe(ctx, item_key(item), &meta, item_plain_length(item), item_plain_size(item));
 }

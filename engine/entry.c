@@ -113,10 +113,19 @@ RARELY_RUN static void meet_dead_item(struct entry *entry) {
     entry_reclaim(entry, false);
 }
 
+static struct item *find_item(struct entry *entry) {
+    const struct cache_key *key = &entry->key;
+    struct item *hinted = key->hint ? slot_item(slot_of_hint(key->hint)) : NULL;
+    if (!hinted || unlikely(!str_eq(item_key(hinted), key->name)))
+        return assoc_find(entry->stripe, key->hash, key->name, &entry->slot);
+    entry->slot = slot_of_hint(key->hint);
+    return hinted;
+}
+
 void entry_lock(struct entry *entry) {
     stripe_lock(entry->stripe);
     entry->flashed = NULL;
-    entry->item = assoc_find(entry->stripe, entry->key.hash, entry->key.name, &entry->slot);
+    entry->item = find_item(entry);
     entry->lookup = entry->item ? item_fate(entry->ctx, entry->stripe, entry->item) : LOOKUP_ABSENT;
     if (entry->item && unlikely(entry->lookup != LOOKUP_FOUND))
         meet_dead_item(entry);

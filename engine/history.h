@@ -105,7 +105,8 @@ ALWAYS_INLINE uint16_t history_renewed(uint16_t history, unsigned age) {
 }
 
 /* Whether a hit would leave the history as it is. For a hot key it does, so such a hit needs only
- * policy_count_hit() and writes nothing that other threads read. */
+ * policy_count_current_hit() and writes nothing that other threads read. */
 ALWAYS_INLINE bool history_is_current(uint16_t history) {
-    return history_uses(history) == POLICY_USES - 1 && history == history_renewed(history, 0);
+    return history % (POLICY_USES * POLICY_STAMPS) ==
+           (POLICY_USES - 1) * POLICY_STAMPS + load_relaxed(&policy.generation) % POLICY_STAMPS;
 }

@@ -19,6 +19,7 @@ void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cac
     entry->ctx = ctx;
     entry->key.name = key->name;
     entry->key.hash = key->hash;
+    entry->key.hint = key->hint;
     entry->stripe = stripe_for(key->hash);
     entry->shortage = SHORT_OF_NOTHING;
     entry->added = entry->announced = entry->gave_up = entry->compression_considered = false;

@@ -30,8 +30,9 @@ ALWAYS_INLINE void policy_count(struct policy_tally *tally, enum tallied what, u
     add_relaxed(&tally->counts[what][history_kind(history)][history_age_class(history)], 1);
 }
 
-ALWAYS_INLINE void policy_count_hit(struct policy_tally *tally, uint16_t history) {
-    policy_count(tally, TALLY_HITS, history);
+/* A hit that leaves the history as it is; see history_is_current(). */
+ALWAYS_INLINE void policy_count_current_hit(struct policy_tally *tally, uint16_t history) {
+    add_relaxed(&tally->counts[TALLY_HITS][history_kind(history)][0], 1);
 }
 
 /* Stamps an item of `size` bytes as used now. */
@@ -50,7 +51,7 @@ ALWAYS_INLINE void policy_add_use(struct policy_tally *tally, uint16_t *history,
 }
 
 ALWAYS_INLINE void policy_hit(struct policy_tally *tally, uint16_t *history, size_t size) {
-    policy_count_hit(tally, *history);
+    policy_count(tally, TALLY_HITS, *history);
     policy_add_use(tally, history, size);
 }
 

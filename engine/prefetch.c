@@ -11,79 +11,90 @@
 /* A new key whose home is full will look at about this many more for room. */
 #define ROWS_FOR_ROOM 4
 
+/* A key that is not in its home bucket. */
 struct search {
-    const struct bucket *home;
-    uint64_t hash;
+    struct cache_key *key;
+    struct bucket *home;
     uint32_t rows; /* to look at below the home */
 };
 
-/* Items that are to be fetched. A key seldom has more than one that may be its own. */
-struct candidates {
-    size_t count;
-    struct {
-        const struct item *item;
-        size_t size;
-    } all[CACHE_BATCH + BUCKET_SLOTS];
+/* Items that are to be fetched. */
+struct candidate {
+    const struct item *item;
+    size_t size;
 };
 
-/* Adds the bucket's items that have the key's tag, and returns whether it has any. */
-ALWAYS_INLINE bool add_candidates(struct candidates *list, const struct bucket *bucket,
-                                  uint64_t hash) {
-    slot_set matches = bucket_match(bucket, assoc_tag(hash));
-    size_t count = MIN(list->count, CACHE_BATCH);
-    FOR_EACH_SLOT (index, matches) {
-        list->all[count].item = bucket_item(bucket, index);
-        list->all[count++].size = history_size_bound(bucket->history[index]);
-    }
-    list->count = count;
-    return matches != 0;
+ALWAYS_INLINE struct candidate candidate_in(const struct bucket *bucket, unsigned index) {
+    return (struct candidate){bucket_item(bucket, index),
+                              history_size_bound(bucket->history[index])};
 }
 
-ALWAYS_INLINE void fetch_candidates(struct candidates *list) {
-    for (size_t i = 0, count = list->count; i < count; i++)
-        prefetch_bytes(list->all[i].item, list->all[i].size, TO_READ);
-    list->count = 0;
+/* Seldom do two slots have the key's tag. Only its item tells which is the key's, so that is left
+ * to the operation's own search. */
+OUT_OF_LINE UNLOCKED_HINT static void fetch_rivals(const struct bucket *bucket, slot_set matches) {
+    FOR_EACH_SLOT (index, matches) {
+        struct candidate rival = candidate_in(bucket, index);
+        prefetch_bytes(rival.item, rival.size, TO_READ);
+    }
+}
+
+/* Returns whether the bucket has the key's tag. If one slot has it, that becomes the key's hint,
+ * and its item is added at `next`. */
+ALWAYS_INLINE bool look_in(struct bucket *bucket, struct cache_key *key, struct candidate **next) {
+    slot_set matches = bucket_match(bucket, assoc_tag(key->hash));
+    if (matches == 0)
+        return false;
+    if (unlikely(matches & (matches - 1))) {
+        fetch_rivals(bucket, matches);
+    } else {
+        unsigned index = (unsigned)__builtin_ctz(matches);
+        key->hint = slot_as_hint((struct slot){bucket, index});
+        *(*next)++ = candidate_in(bucket, index);
+    }
+    return true;
+}
+
+ALWAYS_INLINE void fetch_candidates(const struct candidate *first, const struct candidate *end) {
+    for (; first < end; first++)
+        prefetch_bytes(first->item, first->size, TO_READ);
 }
 
 /* The key has overflowed, or it is absent and as a rule about to be stored. */
 ALWAYS_INLINE void fetch_rows_below(struct search *search) {
     const struct bucket *home = search->home;
+    uint64_t hash = search->key->hash;
     if (unlikely(flash_tier.threads))
-        index_prefetch(search->hash);
-    search->rows =
-        MIN(overflow_reach(home->overflows[hash_overflow_index(search->hash)]), ROWS_FOLLOWED);
+        index_prefetch(hash);
+    search->rows = MIN(overflow_reach(home->overflows[hash_overflow_index(hash)]), ROWS_FOLLOWED);
     for (uint32_t row = MAX(search->rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
         prefetch_to_read(home + row * table.pitch);
 }
 
-UNLOCKED_HINT void cache_prefetch(const struct cache_key *const *keys, size_t count) {
-    struct search searches[CACHE_BATCH];
-    struct candidates candidates;
-    candidates.count = 0;
+UNLOCKED_HINT void cache_prefetch(struct cache_key *const *keys, size_t count) {
+    struct bucket *homes[CACHE_BATCH];
     for (size_t i = 0; i < count; i++) {
-        searches[i].hash = keys[i]->hash;
-        searches[i].home = assoc_home(stripe_for(searches[i].hash), searches[i].hash);
+        homes[i] = assoc_home_of(keys[i]->hash);
+        prefetch_to_read(stripe_for(keys[i]->hash));
     }
     for (size_t i = 0; i < count; i++)
-        prefetch_to_read(searches[i].home);
-    for (size_t i = 0; i < count; i++)
-        prefetch_to_read(stripe_for(searches[i].hash));
+        prefetch_to_read(homes[i]);
 
-    size_t not_at_home = 0;
+    struct candidate candidates[CACHE_BATCH], *next = candidates;
+    struct search searches[CACHE_BATCH], *searches_end = searches;
     for (size_t i = 0; i < count; i++) {
-        if (!add_candidates(&candidates, searches[i].home, searches[i].hash))
-            searches[not_at_home++] = (struct search){searches[i].home, searches[i].hash, 0};
+        if (!look_in(homes[i], keys[i], &next))
+            *searches_end++ = (struct search){keys[i], homes[i], 0};
     }
-    for (size_t i = 0; i < not_at_home; i++)
-        fetch_rows_below(&searches[i]);
-    fetch_candidates(&candidates);
+    for (struct search *search = searches; search < searches_end; search++)
+        fetch_rows_below(search);
+    fetch_candidates(candidates, next);
 
     const struct bucket *end = table.buckets + assoc_bucket_count();
-    for (struct search *search = searches; search < searches + not_at_home; search++) {
-        const struct bucket *bucket = search->home + table.pitch;
-        while (search->rows-- > 0 && bucket < end &&
-               !add_candidates(&candidates, bucket, search->hash))
+    next = candidates;
+    for (struct search *search = searches; search < searches_end; search++) {
+        struct bucket *bucket = search->home + table.pitch;
+        while (search->rows-- > 0 && bucket < end && !look_in(bucket, search->key, &next))
             bucket += table.pitch;
     }
-    fetch_candidates(&candidates);
+    fetch_candidates(candidates, next);
 }

@@ -67,7 +67,7 @@ static void store_expanded(struct load *load, struct loaded_item *item) {
 }
 
 static void store_batch(struct load *load) {
-    const struct cache_key *keys[CACHE_BATCH] = {0};
+    struct cache_key *keys[CACHE_BATCH] = {0};
     for (size_t i = 0; i < load->batch_count; i++)
         keys[i] = &load->batch[i].key;
     cache_prefetch(keys, load->batch_count);

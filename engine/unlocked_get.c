@@ -4,46 +4,19 @@
 #include "engine/events.h"
 #include "engine/sizing.h"
 
-/* Where a key was, at one version of its stripe. */
-struct sighting {
-    struct stripe *stripe;
-    uint32_t version;
-    struct slot slot;
-    struct item *item;
-    uint16_t history;
-};
+_Static_assert(CACHE_GLIMPSE_MAX >= SLAB_ITEM_CHUNK_MAX, "any item without a chain can be glimpsed");
 
-static bool is_plain_get(const struct cache_ctx *ctx, const struct get_req *req) {
-    return !(req->touch | req->create | req->recache | req->peek | req->uncounted) &&
-           !events_wanted(EVENT_LOOKUP | EVENT_GET) && ctx->client->wait.since_ms == 0;
+/* An item with any other optional field is read under the lock. */
+#define USUAL_EXTRAS (EXTRA_FLAGS | EXTRA_SERIAL_HIGH)
+
+/* Observers are told under the lock, and a get that has had to wait goes on where it stopped. */
+static bool may_go_unlocked(const struct cache_ctx *ctx) {
+    return !events_wanted(EVENT_LOOKUP | EVENT_GET) && likely(ctx->client->wait.since_ms == 0);
 }
 
-/* Returns the item's value, or NULL if the item needs the lock: it is large, compressed or dead. */
-ALWAYS_INLINE const char *describe(const struct cache_ctx *ctx, const struct sighting *seen,
-                                   struct cache_item *out) {
-    const struct item *item = seen->item;
-    if (item->extras & (EXTRA_CHAIN | EXTRA_PACKING) ||
-        item_fate(ctx, seen->stripe, item) != LOOKUP_FOUND)
-        return NULL;
-    const char *value = item_value(item).segment.at;
-    describe_item(ctx, item, out);
-    return value;
-}
-
-static bool copy_hit(struct cache_ctx *ctx, const struct get_req *req, struct sighting *seen,
-                     struct cache_hit *hit) {
-    seen->history = *slot_history(seen->slot);
-    /* The two branches are the same on purpose. Most items have no optional field, and the compiler
-     * makes much shorter code for the branch in which it knows that. */
-    // NOLINTBEGIN(bugprone-branch-clone,misc-redundant-expression)
-    const char *value = likely(seen->item->extras == 0) ? describe(ctx, seen, &hit->item)
-                                                        : describe(ctx, seen, &hit->item);
-    // NOLINTEND(bugprone-branch-clone,misc-redundant-expression)
-    if (unlikely(!value || hit->item.stale || !lock_is_at(&seen->stripe->lock, seen->version)))
-        return false;
-    if (req->with_value)
-        str_copy(ctx->value_buffer, (struct str){value, hit->item.length});
-    return true;
+/* A flush takes effect in a stripe when that is next locked in the ordinary way. */
+static bool flush_is_due(const struct stripe *stripe) {
+    return unlikely(stripes.flush_epoch != stripe->flush_epoch);
 }
 
 static void unlock_after_recording(struct cache_ctx *ctx, struct stripe *stripe) {
@@ -52,69 +25,122 @@ static void unlock_after_recording(struct cache_ctx *ctx, struct stripe *stripe)
         sizing_survey();
 }
 
-/* The next two take the lock if the stripe is still as it was seen, and otherwise return false. */
+/* Hits */
 
-static bool record_hit(struct cache_ctx *ctx, const struct get_req *req,
-                       const struct sighting *seen) {
-    if (!lock_take_at(&seen->stripe->lock, seen->version))
+static bool read_item(const struct cache_ctx *ctx, const struct cache_key *key,
+                      struct cache_glimpse *glimpse) {
+    const struct stripe *stripe = stripe_for(key->hash);
+    struct slot slot = slot_of_hint(key->hint);
+    glimpse->version = lock_version(&stripe->lock);
+    const struct item *item = glimpse->item =
+        assoc_match_unlocked(stripe, glimpse->version, slot, key->name);
+    if (unlikely(!item) || flush_is_due(stripe))
         return false;
-    struct entry entry;
-    entry_at(&entry, ctx, seen->stripe, seen->slot, req->key->hash);
-    compress_note_read(&entry);
-    entry_note_demand(&entry);
-    entry_note_access(&entry, MARK_FETCHED);
-    unlock_after_recording(ctx, seen->stripe);
+    struct extras extras = item_extras(item);
+    if (unlikely(extras.present & ~USUAL_EXTRAS))
+        return false;
+    extras.present &= USUAL_EXTRAS;
+    struct item_meta meta = item_meta_with(item, extras);
+    struct str value = {extras.start + extras_size(extras.present), item->inline_length};
+    size_t size = (size_t)(value.at - (const char *)item) + value.len;
+    glimpse->history = *slot_history(slot);
+    glimpse->hit = (struct cache_hit){
+        .item = describe(ctx, key->name, &meta, (uint32_t)value.len, size),
+        .value = {.segment = value},
+        .earlier_expires = meta.expires,
+    };
+    /* The version is checked here too, so that the caller never copies a torn length. */
+    return meta_fate(ctx, stripe, &meta) == LOOKUP_FOUND && likely(!(meta.marks & MARK_STALE)) &&
+           likely(lock_is_at(&stripe->lock, glimpse->version));
+}
+
+bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key,
+                   struct cache_glimpse *glimpse) {
+    if (unlikely(!key->hint) || !may_go_unlocked(ctx))
+        return false;
+    UNLOCKED_READS_BEGIN();
+    if (likely(read_item(ctx, key, glimpse)))
+        return true;
+    UNLOCKED_READS_END();
+    return false;
+}
+
+/* Takes the lock if the stripe is still as it was seen, and otherwise returns false. */
+static bool record_hit(struct cache_ctx *ctx, const struct cache_key *key,
+                       const struct cache_glimpse *glimpse) {
+    struct stripe *stripe = stripe_for(key->hash);
+    if (unlikely(!lock_take_at(&stripe->lock, glimpse->version)))
+        return false;
+    compress_note_read(ctx, glimpse->item, glimpse->history, glimpse->hit.item.length);
+    policy_hit(&ctx->tally, slot_history(slot_of_hint(key->hint)), glimpse->hit.item.size);
+    item_note_access(ctx, glimpse->item, MARK_FETCHED);
+    unlock_after_recording(ctx, stripe);
     return true;
 }
 
-/* A key that is not in RAM may be on flash, which only an operation under the lock can reach. */
-static bool record_miss(struct cache_ctx *ctx, const struct get_req *req,
-                        const struct sighting *seen) {
-    if (unlikely(ctx->flash) || !lock_take_at(&seen->stripe->lock, seen->version))
-        return false;
-    struct entry entry;
-    entry_absent(&entry, ctx, seen->stripe, req->key);
-    entry_note_demand(&entry);
-    entry_count_miss(&entry);
-    unlock_after_recording(ctx, seen->stripe);
-    return true;
-}
-
-static bool finish_hit(struct cache_ctx *ctx, const struct get_req *req,
-                       const struct sighting *seen, struct cache_hit *hit) {
-    if (history_is_current(seen->history) && hit->item.fetched && hit->item.idle == 0) {
-        if (!lock_is_at(&seen->stripe->lock, seen->version))
+bool cache_confirm(struct cache_ctx *ctx, const struct cache_key *key,
+                   const struct cache_glimpse *glimpse) {
+    const struct cache_item *item = &glimpse->hit.item;
+    UNLOCKED_READS_END();
+    if (history_is_current(glimpse->history) && item->fetched && item->idle == 0) {
+        if (unlikely(!lock_is_at(&stripe_for(key->hash)->lock, glimpse->version)))
             return false;
-        policy_count_hit(&ctx->tally, seen->history);
-    } else if (!record_hit(ctx, req, seen)) {
+        policy_count_current_hit(&ctx->tally, glimpse->history);
+    } else if (!record_hit(ctx, key, glimpse)) {
         return false;
     }
-    hit->item.key = req->key->name;
-    hit->value = (struct cache_value){.segment = {ctx->value_buffer, hit->item.length}};
-    hit->earlier_expires = hit->item.expires;
-    hit->won = false;
-    group_inc(&ctx->stats, hit->item.group, get_hits);
+    group_inc(&ctx->stats, item->group, get_hits);
+    if (events_sample_is_due(ctx))
+        events_send_sample(ctx, key->name, item->length);
     return true;
+}
+
+/* Misses */
+
+/* Takes the lock if the stripe is still as it was seen, and otherwise returns false. A key that is
+ * not in RAM may be on flash, which only an operation under the lock can reach. */
+static bool record_miss(struct cache_ctx *ctx, const struct cache_key *key, uint32_t version) {
+    struct stripe *stripe = stripe_for(key->hash);
+    if (unlikely(ctx->flash) || !lock_take_at(&stripe->lock, version))
+        return false;
+    struct entry entry;
+    entry_absent(&entry, ctx, stripe, key);
+    entry_note_demand(&entry);
+    entry_count_miss(&entry);
+    unlock_after_recording(ctx, stripe);
+    if (events_sample_is_due(ctx))
+        events_send_sample(ctx, key->name, 0);
+    return true;
+}
+
+/* Gives the key a hint, or else records its miss. Returns whether it did that. */
+static bool search_finds_miss(struct cache_ctx *ctx, struct cache_key *key) {
+    const struct stripe *stripe = stripe_for(key->hash);
+    uint32_t version = lock_version(&stripe->lock);
+    UNLOCKED_READS_BEGIN();
+    struct slot slot = assoc_find_unlocked(stripe, version, key->hash, key->name);
+    UNLOCKED_READS_END();
+    key->hint = slot.bucket ? slot_as_hint(slot) : NULL;
+    return !slot.bucket && may_go_unlocked(ctx) && record_miss(ctx, key, version);
 }
 
 bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit,
                   enum cache_status *status) {
-    if (!is_plain_get(ctx, req))
+    if (req->touch | req->create | req->recache | req->peek | req->uncounted)
         return false;
-    const struct cache_key *key = req->key;
-    struct sighting seen = {.stripe = stripe_for(key->hash)};
-    seen.version = lock_version(&seen.stripe->lock);
-    UNLOCKED_READS_BEGIN();
-    /* A flush takes effect in a stripe when that is next locked in the ordinary way. */
-    bool flush_is_due = stripes.flush_epoch != seen.stripe->flush_epoch;
-    seen.slot = assoc_find_unlocked(seen.stripe, seen.version, key->hash, key->name, &seen.item);
-    bool found = seen.slot.bucket != NULL;
-    bool usable = !flush_is_due && (!found || copy_hit(ctx, req, &seen, hit));
-    UNLOCKED_READS_END();
-    if (!usable || !(found ? finish_hit(ctx, req, &seen, hit) : record_miss(ctx, req, &seen)))
+    struct cache_key key = *req->key;
+    *status = CACHE_NOT_FOUND;
+    if (!key.hint && search_finds_miss(ctx, &key))
+        return true;
+    struct cache_glimpse glimpse;
+    if (!cache_glimpse(ctx, &key, &glimpse))
         return false;
-    *status = found ? CACHE_OK : CACHE_NOT_FOUND;
-    if (events_sample_is_due(ctx))
-        events_send_sample(ctx, key->name, found ? hit->item.length : 0);
+    if (req->with_value)
+        str_copy(ctx->value_buffer, glimpse.hit.value.segment);
+    if (!cache_confirm(ctx, &key, &glimpse))
+        return false;
+    *hit = glimpse.hit;
+    hit->value.segment.at = ctx->value_buffer;
+    *status = CACHE_OK;
     return true;
 }

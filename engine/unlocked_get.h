@@ -1,6 +1,7 @@
 /* unlocked_get.h: the usual get, which takes no lock.
  *
- * It copies what it needs from the bucket and the item, and then checks by the stripe's sequence
+ * cache_glimpse() and cache_confirm() are its two halves. Between them, what is needed is copied
+ * from the item. The second then checks by the stripe's sequence
  * lock that nothing changed meanwhile; base/lock.h shows the pattern. The get takes effect at that
  * check, so it is linearizable like any other.
  *

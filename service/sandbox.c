@@ -5,6 +5,7 @@
 #include <linux/sockios.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -60,8 +61,9 @@ static void allow_if(struct filter *filter, int call, struct scmp_arg_cmp condit
 
 static void allow(struct filter *filter, const char *names) {
     for (struct str rest = str_of(names); rest.len > 0;) {
-        char name[32] = "";
-        str_copy(name, str_token(&rest));
+        struct str token = str_token(&rest);
+        char name[32];
+        snprintf(name, sizeof name, "%.*s", (int)token.len, token.at);
         int call = seccomp_syscall_resolve_name(name);
         if (call >= 0) /* not every processor has every call */
             add_rule(filter, SCMP_ACT_ALLOW, call, NULL);

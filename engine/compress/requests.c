@@ -13,13 +13,13 @@
 
 /* Notes */
 
-RARELY_RUN void compress_note_read_slowly(const struct entry *entry) {
-    size_t length = item_plain_length(entry->item);
-    uint16_t history = *slot_history(entry->slot);
+RARELY_RUN void compress_note_read_slowly(struct cache_ctx *ctx, const struct item *item,
+                                          uint16_t history) {
+    size_t length = item_plain_length(item);
     bool needed_memory = history_uses(history) == 0 ||
                          history_age(history, load_relaxed(&policy.generation)) >= LATE_AGE;
-    if (note_restart(entry->ctx, length) && needed_memory)
-        note_write(entry->ctx, kind_of_item(entry->item), NOTE_WANTED, length, 0);
+    if (note_restart(ctx, length) && needed_memory)
+        note_write(ctx, kind_of_item(item), NOTE_WANTED, length, 0);
 }
 
 /* A new key has uses only if its ghost brought them: it was evicted, and is wanted again. */

@@ -9,17 +9,23 @@
 
 /* Notes for the learner. The entry is locked. */
 
-void compress_note_read_slowly(const struct entry *entry);
+void compress_note_read_slowly(struct cache_ctx *ctx, const struct item *item, uint16_t history);
 void compress_note_new_key_slowly(const struct entry *entry);
 
-/* Call it before the hit changes the item's history. */
-ALWAYS_INLINE void compress_note_read(const struct entry *entry) {
+/* `history` is the item's from before the hit, and `length` its plain length. */
+ALWAYS_INLINE void compress_note_read(struct cache_ctx *ctx, const struct item *item,
+                                      uint16_t history, size_t length) {
+    if (note_is_due(ctx, length))
+        compress_note_read_slowly(ctx, item, history);
+}
+
+/* The same for an entry, whose item may be absent or compressed. */
+ALWAYS_INLINE void compress_note_locked_read(const struct entry *entry) {
     if (!entry->item)
         return;
-    if (unlikely(entry->item->extras & EXTRA_PACKING))
-        entry->ctx->compress.reading_hot = history_is_current(*slot_history(entry->slot));
-    if (note_is_due(entry->ctx, item_plain_length(entry->item)))
-        compress_note_read_slowly(entry);
+    uint16_t history = *slot_history(entry->slot);
+    entry->ctx->compress.reading_hot = history_is_current(history);
+    compress_note_read(entry->ctx, entry->item, history, item_plain_length(entry->item));
 }
 
 ALWAYS_INLINE void compress_note_new_key(const struct entry *entry) {

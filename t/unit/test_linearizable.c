@@ -47,10 +47,12 @@ static void record_eviction(struct cache_ctx *evictor, const struct cache_event 
 
 /* The value is read after the lock has gone, as a reply is. */
 static enum cache_status read_key(struct racer *racer, uint32_t id, struct call *call) {
-    struct get_req req = {.key = key_of(id), .with_value = true};
+    struct cache_key key = *key_of(id);
+    struct get_req req = {.key = &key, .with_value = true};
     req.touch = call->kind == CALL_EXPIRE || random_below(&racer->random, 4) == 0;
     req.exptime = call->kind == CALL_EXPIRE ? -1 : clock_wall_us() / 1000000 + 20 * YEAR;
-    cache_prefetch(&req.key, 1);
+    if (random_below(&racer->random, 2) == 0)
+        cache_prefetch(&(struct cache_key *){&key}, 1);
     struct cache_hit hit;
     enum cache_status status = cache_get(racer->ctx, &req, &hit);
     if (status == CACHE_OK) {
