@@ -251,7 +251,7 @@ static void list_occupants(const struct stripe *stripe, struct occupant *occupan
     }
 }
 
-bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
+HOT_PATH bool assoc_rebuild(struct stripe *stripe, uint32_t rows) {
     size_t slots = (size_t)assoc_rows_of(stripe) * BUCKET_SLOTS;
     struct occupant *occupants = malloc(slots * sizeof *occupants);
     size_t items = 0;

@@ -14,7 +14,8 @@
 /* COMPRESS_MIN random bytes have about 44 different values, and hardly ever fewer than this. */
 #define NOISE_DISTINCT_MIN 37
 
-/* A text that opens with a bracket or a quote has that character for its format. */
+/* A text that opens with a bracket or a quote, after any white space, has that character for its
+ * format. */
 enum { FORMAT_TEXT, FORMAT_BINARY, FORMAT_NOISE };
 
 /* Telling kinds apart */
@@ -37,7 +38,10 @@ uint8_t format_of(const char *value) {
     }
     if (controls)
         return count_distinct(value) >= NOISE_DISTINCT_MIN ? FORMAT_NOISE : FORMAT_BINARY;
-    char first = value[0];
+    size_t indent = 0;
+    while (indent < COMPRESS_MIN - 1 && (uint8_t)value[indent] <= ' ')
+        indent++;
+    char first = value[indent];
     return first == '{' || first == '[' || first == '<' || first == '"' ? first : FORMAT_TEXT;
 }
 

@@ -7,28 +7,28 @@
 #include "engine/compress/train.h"
 #include "engine/describe.h"
 
-/* Trials begin when only 1/FREE_SHARE of the memory is free, so that a dictionary is ready by the
- * time the cache is full. */
-#define FREE_SHARE 8
+/* Trials begin while some memory is still free, so that a dictionary is ready by the time that the
+ * cache is full. That is an eighth of it, or in a small cache up to half: clients can store
+ * FREE_WANTED while one trial lasts. */
+#define FREE_WANTED (16 * MB)
 
 /* A dictionary's content is this fraction of the memory, within bounds. Past the upper one, values
  * shrink hardly any further. */
 #define CONTENT_SHARE 256
 #define CONTENT_MIN (8 * KB)
-#define CONTENT_MAX (62 * KB)
-#define CONTENT_QUICK_MAX (31 * KB) /* the quick level's tables cannot index more */
+#define CONTENT_MAX (126 * KB)
 
 /* Bytes of samples for each byte of content: as wanted, and at the least. */
-#define SAMPLES_WANTED 12
+#define SAMPLES_WANTED 10
 #define SAMPLES_NEEDED 4
 /* Only this much of a value is sampled, so that there are many. */
 #define SAMPLE_MAX CODEC_KEPT_MAX
-/* One sample in this many is kept from training, to judge with. */
-#define JUDGING_SHARE 8
+/* For so many samples to train on, there is one more to judge with. */
+#define JUDGING_SHARE 4
 
 /* Samples are items used within this many generations, as they show best what is stored now. */
 #define FRESH_AGE_MAX 4
-#define BUCKETS_PER_STEP 64
+#define BUCKETS_PER_STEP 4
 #define BUCKETS_PER_PASS (32 * 1024)
 
 /* "Left" is the compressed size divided by the plain size. A kind is compressed only if that is at
@@ -37,28 +37,46 @@
 #define LEFT_HOPELESS 0.9
 /* A dictionary replaces another only if its output is smaller by this factor. */
 #define BETTER_FACTOR 0.95
-/* On short values the thorough level is slower, so it must need this much less memory in all. */
+/* On short values the thorough level takes a third longer, so it must save this much. */
 #define SHORT_MAX (2 * KB)
-#define THOROUGH_FACTOR_IF_SHORT 0.95
+#define THOROUGH_SAVING_IF_SHORT 0.075
 /* In a smaller cache, the thorough level's working memory is more than it could save. */
 #define THOROUGH_CACHE_MIN (16 * MB)
 
-static struct trial {
-    bool running;
-    struct kind_id kind;
-    uint64_t epoch;
-    bool takes_old; /* the second pass, when the first found too few fresh items */
-    size_t next_bucket;
-    double memory_seen, kind_seen; /* bytes of all the items looked at, and of the kind's, plain */
-    struct samples training, judging;
-    bool estimated;
-} trial;
+/* A trial goes through these stages, each in one short step or in many. */
+enum stage { IDLE, SAMPLING, JUDGING_EXISTING, SELECTING, BUILDING, JUDGING_NEW, DECIDING };
 
 /* A dictionary, and the fraction of the judging samples that it leaves. */
 struct verdict {
     int dictionary;
     double left;
 };
+
+/* A dictionary that has been trained but not added. */
+struct candidate {
+    struct codebook book;
+    double left; /* 1 if there is none */
+};
+
+static struct trial {
+    enum stage stage;
+    struct kind_id kind;
+    uint64_t epoch;
+
+    bool takes_old; /* the second pass, when the first found too few fresh items */
+    size_t next_bucket;
+    double memory_seen, kind_seen; /* the memory of all the items looked at, and of the kind's */
+    struct samples training, judging;
+    bool estimated;
+
+    int next_existing;
+    struct verdict existing; /* the best so far */
+    double existing_score;
+
+    struct selection selection;
+    enum codec_level level; /* of `latest` */
+    struct candidate latest, best;
+} trial;
 
 static size_t content_size(void) {
     return CLAMP((size_t)settings.maxbytes / CONTENT_SHARE, CONTENT_MIN, CONTENT_MAX);
@@ -71,6 +89,9 @@ static bool has_samples(size_t per_byte_of_content) {
 static void forget_trial(void) {
     samples_free(&trial.training);
     samples_free(&trial.judging);
+    selection_free(&trial.selection);
+    codebook_free(&trial.latest.book);
+    codebook_free(&trial.best.book);
     trial = (struct trial){0};
 }
 
@@ -84,7 +105,7 @@ static bool is_sample(struct cache_ctx *ctx, const struct stripe *stripe, const 
     if (!length_is_compressible(length) || item_fate(ctx, stripe, item) != LOOKUP_FOUND ||
         demand_find(kind_of_item(item)) != kind)
         return false;
-    trial.kind_seen += (double)length;
+    trial.kind_seen += (double)item_size(item);
     return true;
 }
 
@@ -139,107 +160,130 @@ static bool sample_some(struct cache_ctx *ctx, const struct kind *kind) {
     return true;
 }
 
+static enum stage step_sampling(struct cache_ctx *ctx, struct kind *kind) {
+    if (sample_some(ctx, kind))
+        return SAMPLING;
+    if (has_samples(1))
+        return JUDGING_EXISTING;
+    trial.existing = (struct verdict){kind->dictionary, kind->expected_left};
+    return DECIDING;
+}
+
 /* Judging */
 
 /* Kinds whose values look alike share a dictionary. A kind prefers the one that it has. */
-static struct verdict judge_existing(struct cache_ctx *ctx, const struct kind *kind) {
-    struct verdict best = {NO_DICTIONARY, 1};
-    double best_score = LEFT_MAX;
-    for (int number = 0; number < DICTIONARIES_MAX; number++) {
-        if (!dictionary_serves((unsigned)number, kind->id.access_class))
-            continue;
+static enum stage step_judging_existing(struct cache_ctx *ctx, struct kind *kind) {
+    int number = trial.next_existing++;
+    if (dictionary_serves((unsigned)number, kind->id.access_class)) {
         double left = train_judge(&ctx->compress.codec, dictionary_codebook((unsigned)number),
                                   &trial.judging);
         double score = number == kind->dictionary ? left * BETTER_FACTOR : left;
-        if (score < best_score) {
-            best = (struct verdict){number, left};
-            best_score = score;
+        if (score < trial.existing_score) {
+            trial.existing = (struct verdict){number, left};
+            trial.existing_score = score;
         }
     }
-    return best;
+    if (trial.next_existing < DICTIONARIES_MAX)
+        return JUDGING_EXISTING;
+    if (!has_samples(SAMPLES_NEEDED))
+        return DECIDING;
+    selection_begin(&trial.selection, &trial.training,
+                    MIN(content_size(), trial.training.bytes.len / SAMPLES_NEEDED));
+    return SELECTING;
 }
 
-/* A dictionary that has been trained but not added. It leaves 1 if training failed. */
-struct candidate {
-    struct codebook book;
-    double left;
-};
-
-static struct candidate train_candidate(struct cache_ctx *ctx, enum codec_level level) {
-    struct candidate candidate = {.left = 1};
-    size_t size = MIN(content_size(), trial.training.bytes.len / SAMPLES_NEEDED);
-    if (level == LEVEL_QUICK)
-        size = MIN(size, CONTENT_QUICK_MAX);
-    if (train_codebook(&candidate.book, &trial.training, size, level))
-        candidate.left = train_judge(&ctx->compress.codec, &candidate.book, &trial.judging);
-    return candidate;
+static enum stage step_selecting(struct cache_ctx *ctx, struct kind *kind) {
+    (void)ctx, (void)kind;
+    return selection_step(&trial.selection, &trial.training) ? SELECTING : BUILDING;
 }
 
-/* The memory that the kind's values would take with it, and that it takes itself. */
-static double memory_with(const struct codebook *book, double left) {
-    double kind_in_cache = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
-    return left * kind_in_cache + (double)codebook_memory(book);
+static enum stage step_building(struct cache_ctx *ctx, struct kind *kind) {
+    (void)ctx, (void)kind;
+    return train_codebook(&trial.latest.book, trial.selection.content, &trial.training, trial.level)
+               ? JUDGING_NEW
+               : DECIDING;
 }
 
-static struct candidate best_candidate(struct cache_ctx *ctx) {
-    struct candidate quick = train_candidate(ctx, LEVEL_QUICK);
-    if ((size_t)settings.maxbytes < THOROUGH_CACHE_MIN)
-        return quick;
-    struct candidate thorough = train_candidate(ctx, LEVEL_THOROUGH);
+/* The share of the kind's memory that the candidate saves, compared with the rival, after what it
+ * takes itself. The kind is taken to keep its share of the cache, and to fill that with more items. */
+static double saving(const struct candidate *candidate, const struct candidate *rival) {
+    double kind_memory = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
+    double cost = (double)codebook_memory(&candidate->book) - (double)codebook_memory(&rival->book);
+    return 1 - candidate->left / rival->left - cost / kind_memory;
+}
+
+static double saving_needed(void) {
     bool is_short = trial.training.bytes.len / samples_count(&trial.training) < SHORT_MAX;
-    bool worth_it =
-        memory_with(&thorough.book, thorough.left) <
-        memory_with(&quick.book, quick.left) * (is_short ? THOROUGH_FACTOR_IF_SHORT : 1);
-    codebook_free(worth_it ? &quick.book : &thorough.book);
-    return worth_it ? thorough : quick;
+    return trial.level == LEVEL_THOROUGH && is_short ? THOROUGH_SAVING_IF_SHORT : 0;
 }
 
-/* Returns the better of a new dictionary and `existing`. */
-static struct verdict judge_new(struct cache_ctx *ctx, struct verdict existing) {
-    struct candidate best = best_candidate(ctx);
-    if (best.left > MIN(LEFT_MAX, existing.left * BETTER_FACTOR) ||
-        memory_with(&best.book, best.left) > memory_with(&(struct codebook){0}, existing.left)) {
-        codebook_free(&best.book);
-        return existing;
+/* The quick level is tried first, and then the thorough one. */
+static enum stage step_judging_new(struct cache_ctx *ctx, struct kind *kind) {
+    (void)kind;
+    trial.latest.left = train_judge(&ctx->compress.codec, &trial.latest.book, &trial.judging);
+    if (saving(&trial.latest, &trial.best) > saving_needed()) {
+        struct candidate beaten = trial.best;
+        trial.best = trial.latest;
+        trial.latest = beaten;
     }
-    int number = dictionary_add(ctx, &best.book, trial.kind.access_class, trial.epoch);
-    return number == NO_DICTIONARY ? existing : (struct verdict){number, best.left};
+    codebook_free(&trial.latest.book);
+    if (trial.level == LEVEL_THOROUGH || (size_t)settings.maxbytes < THOROUGH_CACHE_MIN)
+        return DECIDING;
+    trial.level = LEVEL_THOROUGH;
+    return BUILDING;
 }
 
-static void decide(struct cache_ctx *ctx, struct kind *kind) {
-    struct verdict verdict = {kind->dictionary, kind->expected_left};
-    if (has_samples(1))
-        verdict = judge_existing(ctx, kind);
-    if (has_samples(SAMPLES_NEEDED))
-        verdict = judge_new(ctx, verdict);
+static bool beats_existing(const struct candidate *candidate) {
+    return candidate->left <= MIN(LEFT_MAX, trial.existing.left * BETTER_FACTOR) &&
+           saving(candidate, &(struct candidate){.left = trial.existing.left}) > 0;
+}
+
+static enum stage step_deciding(struct cache_ctx *ctx, struct kind *kind) {
+    struct verdict verdict = trial.existing;
+    if (beats_existing(&trial.best)) {
+        int number = dictionary_add(ctx, &trial.best.book, trial.kind.access_class, trial.epoch);
+        trial.best.book = (struct codebook){0};
+        if (number != NO_DICTIONARY)
+            verdict = (struct verdict){number, trial.best.left};
+    }
     demand_end_trial(kind, verdict.dictionary, verdict.left);
+    return IDLE;
 }
 
 /* Trials */
 
-static bool memory_is_nearly_full(void) {
-    return slabs_room() * FREE_SHARE <= (size_t)settings.maxbytes;
+static bool memory_is_running_out(void) {
+    size_t limit = (size_t)settings.maxbytes;
+    return slabs_room() <= CLAMP(FREE_WANTED, limit / 8, limit / 2);
 }
 
 static void begin_trial_if_due(void) {
-    const struct kind *kind = memory_is_nearly_full() ? demand_next_trial() : NULL;
+    const struct kind *kind = memory_is_running_out() ? demand_next_trial() : NULL;
     if (!kind)
         return;
-    trial = (struct trial){.running = true, .kind = kind->id, .epoch = dictionary_epoch()};
+    trial = (struct trial){.stage = SAMPLING,
+                           .kind = kind->id,
+                           .epoch = dictionary_epoch(),
+                           .existing = {NO_DICTIONARY, 1},
+                           .existing_score = LEFT_MAX,
+                           .level = LEVEL_QUICK,
+                           .best.left = 1};
     /* In one piece: a buffer that grew step by step would leave as much again in the heap. */
     buf_reserve(&trial.training.bytes, content_size() * SAMPLES_WANTED + BUCKET_SLOTS * SAMPLE_MAX);
 }
 
 static void continue_trial(struct cache_ctx *ctx) {
+    static enum stage (*const steps[])(struct cache_ctx *, struct kind *) = {
+        [SAMPLING] = step_sampling,       [JUDGING_EXISTING] = step_judging_existing,
+        [SELECTING] = step_selecting,     [BUILDING] = step_building,
+        [JUDGING_NEW] = step_judging_new, [DECIDING] = step_deciding,
+    };
     uint64_t began = clock_ns();
     struct kind *kind = demand_find(trial.kind);
-    if (!kind || !kind_equals(kind->id, trial.kind) || trial.epoch != dictionary_epoch()) {
+    bool still_wanted = kind && kind_equals(kind->id, trial.kind) && trial.epoch == dictionary_epoch();
+    trial.stage = still_wanted ? steps[trial.stage](ctx, kind) : IDLE;
+    if (trial.stage == IDLE) {
         forget_trial();
-    } else if (!sample_some(ctx, kind)) {
-        decide(ctx, kind);
-        forget_trial();
-    }
-    if (!trial.running) {
         compress_free_state(&ctx->compress);
         heap_trim();
     }
@@ -251,12 +295,12 @@ bool learn_step(struct cache_ctx *ctx) {
         demand_read_notes();
     else
         demand_reset();
-    if (trial.running)
+    if (trial.stage != IDLE)
         continue_trial(ctx);
     dictionaries_tidy(ctx, demand_publish());
-    if (!trial.running)
+    if (trial.stage == IDLE)
         begin_trial_if_due();
-    return trial.running;
+    return trial.stage != IDLE;
 }
 
 void learn_destroy(void) {

@@ -7,9 +7,10 @@
 #define SEGMENT 512
 #define WORDS_IN_SEGMENT (SEGMENT - WORD + 1)
 #define HASH_BITS 17
+#define COUNTED_PER_STEP (64 * KB)
 
 /* zstd's entropy tables are as good from this much as from all of the samples. */
-#define BYTES_FOR_TABLES (256 * KB)
+#define BYTES_FOR_TABLES (96 * KB)
 #define BYTES_FOR_ESTIMATE CODEC_KEPT_MAX
 
 struct word_count {
@@ -63,22 +64,55 @@ static struct str take_best_segment(struct word_count *counts, struct str bytes)
     return (struct str){bytes.at + best, best_score > 0 ? SEGMENT : 0};
 }
 
-/* Takes one segment from each equal part of the bytes. The first are the most useful, so they go
- * at the end of `out`, where a reference to them is shortest. */
-static struct str choose_segments(struct word_count *counts, struct str bytes, char *out,
-                                  size_t segments) {
-    for (size_t i = 0; i + WORD <= bytes.len; i++) {
-        struct word_count *count = count_of(counts, bytes.at + i);
+void selection_begin(struct selection *selection, const struct samples *samples, size_t size) {
+    *selection = (struct selection){.segments = MIN(size, samples->bytes.len) / SEGMENT};
+    if (selection->segments == 0)
+        return;
+    selection->counts = calloc((size_t)1 << HASH_BITS, sizeof *selection->counts);
+    selection->room = malloc(selection->segments * SEGMENT);
+    if (selection->counts && selection->room)
+        selection->content.at = selection->room + selection->segments * SEGMENT;
+    else
+        selection_free(selection);
+}
+
+static void count_words(struct selection *selection, struct str bytes) {
+    size_t end = MIN(selection->counted + COUNTED_PER_STEP, bytes.len);
+    for (size_t i = selection->counted; i < MIN(end, bytes.len - WORD + 1); i++) {
+        struct word_count *count = count_of(selection->counts, bytes.at + i);
         count->in_samples += count->in_samples < UINT16_MAX;
     }
-    size_t part = bytes.len / segments;
-    struct str chosen = {out + segments * SEGMENT, 0};
-    for (size_t i = 0; i < segments; i++) {
-        struct str segment = take_best_segment(counts, (struct str){bytes.at + i * part, part});
-        chosen = (struct str){chosen.at - segment.len, chosen.len + segment.len};
-        str_copy((char *)chosen.at, segment);
+    selection->counted = end;
+}
+
+/* One segment comes from each equal part of the bytes. The first are the most useful, so they go
+ * at the end of the content, where a reference to them is shortest. */
+static void choose_segment(struct selection *selection, struct str bytes) {
+    size_t length = bytes.len / selection->segments;
+    struct str part = {bytes.at + selection->segments_done++ * length, length};
+    struct str segment = take_best_segment(selection->counts, part);
+    struct str *content = &selection->content;
+    *content = (struct str){content->at - segment.len, content->len + segment.len};
+    str_copy((char *)content->at, segment);
+}
+
+bool selection_step(struct selection *selection, const struct samples *samples) {
+    if (selection->segments_done == selection->segments) {
+        free(selection->counts);
+        selection->counts = NULL;
+        return false;
     }
-    return chosen;
+    if (selection->counted < samples->bytes.len)
+        count_words(selection, buf_str(&samples->bytes));
+    else
+        choose_segment(selection, buf_str(&samples->bytes));
+    return true;
+}
+
+void selection_free(struct selection *selection) {
+    free(selection->counts);
+    free(selection->room);
+    *selection = (struct selection){0};
 }
 
 /* A view of the samples that begin within the first `bytes`. */
@@ -91,21 +125,10 @@ static struct samples first_samples(const struct samples *samples, size_t bytes)
     return first;
 }
 
-bool train_codebook(struct codebook *book, const struct samples *samples, size_t size,
+bool train_codebook(struct codebook *book, struct str content, const struct samples *samples,
                     enum codec_level level) {
-    size_t segments = MIN(size, samples->bytes.len) / SEGMENT;
-    if (segments == 0)
-        return false;
-    struct word_count *counts = calloc((size_t)1 << HASH_BITS, sizeof *counts);
-    char *room = malloc(segments * SEGMENT);
-    struct str common = {0};
-    if (counts && room)
-        common = choose_segments(counts, buf_str(&samples->bytes), room, segments);
-    free(counts);
     struct samples first = first_samples(samples, BYTES_FOR_TABLES);
-    bool built = common.len > 0 && codebook_build(book, common, &first, level);
-    free(room);
-    return built;
+    return content.len > 0 && codebook_build(book, content, &first, level);
 }
 
 static size_t length_compressed(struct codec *codec, const struct codebook *book, struct str value,

@@ -4,7 +4,8 @@
  * They are chosen by the method that zstd calls "cover". zstd's own trainer tries several settings
  * in turn, and so takes about ten times as long, and megabytes more, for the same result.
  *
- * Threads: any. Training takes some ten milliseconds, so no worker does it. */
+ * Threads: any. No call takes much over a millisecond, so a worker on the same core is not kept
+ *          waiting. */
 #pragma once
 
 #include "engine/compress/codec.h"
@@ -12,8 +13,23 @@
 void samples_add(struct samples *samples, struct str value);
 void samples_free(struct samples *samples);
 
-/* Makes a codebook with up to `size` bytes of the samples. */
-bool train_codebook(struct codebook *book, const struct samples *samples, size_t size,
+/* The choice of a dictionary's content, while it is being made. */
+struct selection {
+    struct word_count *counts;
+    size_t counted; /* bytes of the samples */
+    char *room;
+    size_t segments, segments_done;
+    struct str content; /* lies in `room`, with the most useful part at its end */
+};
+
+/* Begins to choose up to `size` bytes of the samples, which must not change until that is done. */
+void selection_begin(struct selection *selection, const struct samples *samples, size_t size);
+/* Returns false once it is done. The content is empty if memory ran out. */
+bool selection_step(struct selection *selection, const struct samples *samples);
+void selection_free(struct selection *selection);
+
+/* Makes a codebook with that content, for values like the samples. */
+bool train_codebook(struct codebook *book, struct str content, const struct samples *samples,
                     enum codec_level level);
 
 /* What is left of the samples when each is compressed, as a fraction of their length. */

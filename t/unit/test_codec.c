@@ -28,10 +28,20 @@ static double left_of(enum family family, const struct codebook *with) {
     return left;
 }
 
+static bool train_on(struct codebook *out, const struct samples *samples) {
+    struct selection selection;
+    selection_begin(&selection, samples, CONTENT);
+    while (selection_step(&selection, samples))
+        continue;
+    bool trained = train_codebook(out, selection.content, samples, LEVEL_THOROUGH);
+    selection_free(&selection);
+    return trained;
+}
+
 static int train(void **state) {
     (void)state;
     struct samples samples = samples_of(FAMILY_USERS, 0, 500);
-    bool trained = train_codebook(&book, &samples, CONTENT, LEVEL_THOROUGH);
+    bool trained = train_on(&book, &samples);
     samples_free(&samples);
     return trained ? 0 : -1;
 }
@@ -95,7 +105,7 @@ TEST(the_estimate_tells_noise_from_records) {
 TEST(too_few_samples_give_no_dictionary) {
     struct codebook other;
     struct samples one = samples_of(FAMILY_USERS, 0, 1);
-    assert_false(train_codebook(&other, &one, CONTENT, LEVEL_THOROUGH));
+    assert_false(train_on(&other, &one));
     samples_free(&one);
 }
 
