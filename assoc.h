@@ -25,7 +25,8 @@
 
 enum { TAG_EMPTY, TAG_GHOST, TAG_FIRST_ITEM };
 
-/* What a removed key leaves behind. A ghost keeps this in its four bits of ref_high. */
+/* Why a ghost's key was removed. A ghost has no item to refer to, so it keeps this in its slot's
+ * four bits of ref_high. */
 enum ghost { GHOST_EVICTED, GHOST_EXPIRED, NO_GHOST };
 
 /* Counts keys that have this bucket as their home but found it full, and so lie further down. Each
@@ -41,7 +42,7 @@ struct bucket {
     struct overflow overflows[HASH_OVERFLOWS];
     uint32_t ref_high;              /* the top four bits of each slot's reference */
     uint16_t history[BUCKET_SLOTS]; /* the eviction policy's; see engine/history.h */
-    uint32_t ref_low[BUCKET_SLOTS]; /* the rest of it, or a ghost's part of the hash */
+    uint32_t ref_low[BUCKET_SLOTS]; /* the rest of each reference, or a ghost's 32 bits of hash */
 };
 
 _Static_assert(sizeof(struct bucket) == CACHE_LINE, "a lookup should cost one cache miss");
@@ -108,8 +109,9 @@ ALWAYS_INLINE uint16_t *slot_history(struct slot slot) {
 
 extern struct table {
     struct bucket *buckets;
-    /* The buckets in a row: one more than there are stripes. With a power of two, all of a column
-     * would fall into one set of the processor's cache. */
+    /* The buckets in a row: one for each stripe, and one unused. Without that one the length of a
+     * row would be a power of two, and all of a column would compete for one set of the processor's
+     * cache. */
     size_t pitch;
     /* How many rows each stripe has. This is kept apart from the locks, so that prefetching reads
      * only lines which stay in every core's cache. */
@@ -127,8 +129,9 @@ ALWAYS_INLINE uint32_t assoc_rows_of(const struct stripe *stripe) {
     return table.rows[stripe - stripes.all];
 }
 
-/* The home row for a hash's position. Keys stay in the same order whatever the number of rows,
- * which lets a walk go on after a resize. */
+/* The home row for a position, which is 32 bits of a key's hash (hash_position()). A higher
+ * position never has an earlier row, whatever the number of rows. That lets a walk go on after a
+ * resize. */
 ALWAYS_INLINE uint32_t assoc_row(const struct stripe *stripe, uint32_t position) {
     return (uint32_t)((uint64_t)position * assoc_rows_of(stripe) >> 32);
 }

@@ -1,5 +1,9 @@
 /* cache.h: every cache operation, for every protocol. The engine's one public header.
  *
+ * Some words that the engine uses throughout: an item is a key with its value. A stripe is one
+ * lock, and all the keys that hash to it. A linked item is one that the table leads to. A pin keeps
+ * a large value in place while it is sent.
+ *
  * Threads: call from any thread, passing that thread's own cache_ctx.
  * Locks:   none is held on entry or return.
  * Memory:  a request is borrowed for the call.
@@ -38,7 +42,7 @@ enum cache_status {
     CACHE_WAIT,
 };
 
-/* Starting and stopping: one thread alone. */
+/* Starting and stopping. Call these while no other thread uses the cache. */
 
 /* Opens the cache that `settings` describes, with contexts for `threads` threads. */
 bool cache_open(unsigned threads);
@@ -69,8 +73,9 @@ struct cache_client {
     struct flash_client flash;
 };
 
-/* Reads the clock for the operations that follow, and returns it. Call it after their requests have
- * arrived. `client` is NULL for the server's own work. */
+/* Begins a turn: names the client that the next operations are for, and reads the clock once for
+ * all of them. Returns that time in milliseconds. Call it after their requests have arrived.
+ * `client` is NULL for the server's own work. */
 uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client);
 
 /* What cache_begin() last returned. */
@@ -139,8 +144,9 @@ void cache_value_next(struct cache_value *value);
 /* Copies the current segment and all that follow, and returns the end of the copy. */
 char *cache_value_copy(const struct cache_value *value, char *out);
 
-/* A pin must end before its thread next waits, unless this allows it to stay. Pins that stay may
- * hold only a share of the cache's memory. */
+/* Asks to keep a pin while its client waits, as when the socket is full. If this returns false, the
+ * caller must copy the value and unpin it first: pins that stay may hold only a share of the
+ * cache's memory. */
 bool cache_keep_pin(const struct cache_ctx *ctx, const struct cache_value *value);
 /* Whether stores are waiting, or evicting, for lack of the memory that such pins hold. */
 bool cache_needs_pinned_memory(uint64_t now_ms);
@@ -150,10 +156,13 @@ void cache_unpin(struct cache_ctx *ctx, const struct cache_value *value);
 /* Reading */
 
 struct cache_hit {
-    struct cache_item item;   /* with `fetched`, `idle` and `token_sent` as they were before */
+    /* Its `fetched`, `idle` and `token_sent` are from before this request. */
+    struct cache_item item;
     struct cache_value value; /* if the request asked for it; the caller unpins it */
     uint64_t earlier_expires; /* before this request's touch */
-    bool won;                 /* this client is the one to refresh it */
+    /* This client "wins": it alone is told to fetch a fresh value, so that the others need not all
+     * ask the database at once. */
+    bool won;
 };
 
 struct get_req {
@@ -229,7 +238,8 @@ struct store_req {
     bool compare;         /* store only if the item's CAS is `cas` */
     bool accept_older;    /* or if that is higher, and then mark it stale */
     bool create;          /* appending or prepending to nothing stores the value */
-    bool failure_deletes; /* as it does for a set: the old value must not seem current */
+    /* If the store fails, remove the old value, as a failed set always does. */
+    bool failure_deletes;
     bool binary_key;
 };
 
@@ -292,13 +302,14 @@ struct delete_req {
 
 enum cache_status cache_delete(struct cache_ctx *ctx, const struct delete_req *req);
 
-/* Everything stored before `exptime` dies then; at once if that is 0. Replaces a pending flush.
- * False under -F. */
+/* flush_all. At `exptime`, or at once if that is 0, every item stored until then dies. It replaces
+ * any pending flush. Returns false under -F, which forbids flushes. */
 bool cache_flush(struct cache_ctx *ctx, int64_t exptime);
 
 /* Walking */
 
-/* Zeroed, it stands at the start. It owns nothing, so a walk may be abandoned. */
+/* How far a walk has come. A zeroed cursor stands at the start. It owns nothing, so a walk may be
+ * abandoned. */
 struct cache_cursor {
     uint32_t stripe;
     uint32_t position;
@@ -365,7 +376,8 @@ bool cache_upkeep(struct cache_ctx *ctx);
 /* Any thread may call the waker when upkeep should run soon. Set it before those threads start. */
 void cache_set_upkeep_waker(struct waker *waker);
 
-/* Has the crawler look at every page soon, whatever it has spent lately. */
+/* Has the crawler, which frees dead items in the background, look at every page soon, even if it
+ * has used up its allowance of work. */
 void cache_crawl(void);
 
 /* The limits between which cache_set_limit() works. Upkeep gives back what exceeds a new limit. */
@@ -375,7 +387,9 @@ void cache_set_limit(size_t bytes);
 
 struct cache_usage {
     uint64_t
-        used_bytes; /* of the limit: the items' chunks, and all that is set aside beside them */
+        /* What counts against the limit: the items' chunks, the table, dictionaries and the flash
+         * tier's RAM. */
+        used_bytes;
     uint64_t page_size;
     uint64_t resident_bytes; /* of pages */
     uint64_t pooled_pages;
@@ -407,7 +421,8 @@ size_t cache_disk_submit(struct cache_ctx *ctx);
 /* Wakes the clients whose wait for the disk has ended. */
 void cache_disk_collect(struct cache_ctx *ctx);
 
-/* After WAIT_DISK: the client will soon do the same to these keys. Only a hint. */
+/* Call it after WAIT_DISK with the keys of the client's next requests, so that their reads start
+ * together with the one that it waits for. Only a hint. */
 void cache_read_ahead(struct cache_ctx *ctx, const struct cache_key *const *keys, size_t count);
 
 /* For a client that has reads, and now waits for something else than the disk. Others may then take
@@ -422,7 +437,7 @@ static inline bool cache_client_has_reads(const struct cache_client *client) {
 struct cache_flash_usage {
     uint64_t page_size, pages, free_pages, page_allocs;
     uint64_t items, bytes, fragmented_bytes;
-    uint64_t index_bytes, index_percent; /* of the most that it may take */
+    uint64_t index_bytes, index_percent; /* the percentage is of the index's limit */
     uint64_t queued;                     /* reads and writes */
     uint64_t io_errors;
 };

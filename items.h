@@ -25,7 +25,8 @@
 /* The most seconds of idleness that an item is given: a day short of where `accessed` wraps. */
 #define ITEM_IDLE_MAX (ITEM_ACCESSED_MASK - 24 * 60 * 60)
 
-/* What a chunk holds. An item that is not linked looks like a free chunk. */
+/* What a chunk holds. An item that is not linked, that is, not in the table, has CHUNK_UNUSED like
+ * a free chunk. So a scan of its page passes it over. */
 enum chunk_kind { CHUNK_UNUSED, CHUNK_LINKED, CHUNK_PIECE };
 
 /* The optional fields, in the order in which they lie. */
@@ -77,8 +78,8 @@ struct item {
     uint16_t inline_length : 12; /* of the part of the value that is in this chunk */
     uint16_t marks : 4;
     uint32_t expires;
-    /* The high bits are the serial. The low bits are the second of the last access, which wraps
-     * after 194 days. */
+    /* The high bits are the serial; see struct item_meta. The low bits are the second of the last
+     * access, which wraps after 194 days. */
     uint64_t stamp;
     char bytes[];
 };
@@ -90,8 +91,8 @@ struct piece {
     uint16_t length;
     struct item *owner;
     struct piece *next;
-    /* Where the three pieces after `next` were first put, in units of item_chunk_max. They are only
-     * prefetched, so it does no harm if they have moved. */
+    /* Prefetch hints: where the three pieces after `next` lay when the value was written, as
+     * offsets in the arena divided by item_chunk_max. It does no harm if they have moved since. */
     uint32_t later[3];
     char bytes[];
 };
@@ -110,7 +111,9 @@ _Static_assert(sizeof(struct item) == 16, "every byte of the header is paid for 
 
 /* An item's fields at their full width. */
 struct item_meta {
-    uint64_t serial;  /* rises with each change within a stripe; the CAS unless own_cas is set */
+    /* The version of the value. Each new one is higher than all before it in the same stripe.
+     * Clients see it as the CAS, unless own_cas is set. */
+    uint64_t serial;
     uint64_t own_cas; /* or 0 */
     uint64_t expires; /* the first tick at which it is dead, or NEVER */
     uint32_t flags;
@@ -118,7 +121,9 @@ struct item_meta {
     unsigned marks;
 };
 
-/* An item to be written. Its value is `before`, then the value of `kept` if any, then `after`. */
+/* An item to be written. Its value is `before`, then the value of the item `kept` if there is one,
+ * then `after`. So a set gives only `before`, an append `kept` and `after`, and a prepend `before`
+ * and `kept`. */
 struct item_spec {
     struct item_meta meta;
     struct str key;
@@ -188,7 +193,7 @@ ALWAYS_INLINE struct str item_key(const struct item *item) {
     return (struct str){item->bytes, item->key_length};
 }
 
-/* The header, and a key of the usual length. */
+/* Prefetches the header, and a key of the usual length. */
 ALWAYS_INLINE void item_prefetch_key(const struct item *item) {
     prefetch_to_read(item);
     prefetch_to_read(item->bytes + CACHE_LINE / 2);
@@ -329,8 +334,9 @@ void item_move_piece(struct item *item, const struct piece *piece, struct piece 
 
 /* Stripes */
 
-/* A stripe's lock guards the keys that hash to it: their items, their buckets, and these fields. A
- * thread holds one stripe at a time. */
+/* The keys are divided among many stripes by their hash. A stripe's lock guards its keys' items,
+ * their buckets, and these fields. A thread holds at most one stripe at a time, so stripes cannot
+ * deadlock. */
 struct stripe {
     struct lock lock;
     uint32_t flush_epoch;    /* the last flush that it has noticed */

@@ -26,7 +26,9 @@ struct slab_geometry {
     size_t page_size;
     size_t item_chunk_max; /* the largest chunk that holds an item */
     unsigned class_count;
-    unsigned first_piece_class; /* these hold pieces of large values, and double up to a page */
+    /* The classes from this one on hold pieces of large values. Each has chunks twice as large as
+     * the one before, up to a whole page. */
+    unsigned first_piece_class;
     uint32_t chunk_size[SLAB_CLASSES_MAX];
     uint8_t group[SLAB_CLASSES_MAX]; /* the size group in which a class is reported */
     uint8_t class_by_half_size[SLAB_ITEM_CHUNK_MAX / 2 + 1];
@@ -35,9 +37,10 @@ struct slab_geometry {
 
 extern struct slab_geometry slabs;
 
-/* One thread's free chunks: a stack for each class. It has no lock. Only its owner fills a place or
- * changes a count, but a thread that is emptying a page may take chunks back. So a chunk is taken
- * by exchanging it for NULL, and a stack may have holes. */
+/* One thread's free chunks, so that most allocations take no lock: a stack for each class. Only the
+ * owner pushes a chunk or changes a count, but a thread that is emptying a page may steal chunks.
+ * So everyone takes a chunk by atomically exchanging its pointer for NULL, and a stack may have
+ * holes. */
 struct chunk_cache {
     struct chunk_cache *next;
     _Atomic uint8_t counts[SLAB_CLASSES_MAX];

@@ -9,7 +9,8 @@
 #include "engine/compress/state.h"
 #include "engine/policy.h"
 
-/* A slot as a sweep saw it, unlocked. */
+/* A candidate for eviction, as the sweep of engine/evict.c saw it without a lock. It is evicted
+ * only if the slot still has this item and history once its stripe is locked. */
 struct victim {
     struct stripe *stripe;
     struct slot slot;
@@ -18,7 +19,7 @@ struct victim {
 };
 
 #define VICTIMS_WANTED 12
-/* Buckets that a sweep judges before it takes their victims: a bit for each slot fills a word. */
+/* Buckets that a sweep ranks at a time. Their slots are as many as the bits of a 64-bit word. */
 #define SWEEP_STRIDE 8
 
 struct sweep {
@@ -27,8 +28,9 @@ struct sweep {
     /* Buckets swept since the last eviction: all of them, and those at the highest threshold. */
     size_t barren, barren_at_top;
     int oldest_protected; /* the highest age that it has passed over as protected, or -1 */
-    uint32_t ages_waived; /* how many of the protected ages it may take, as a last resort */
-    uint32_t waived_in;   /* the generation for which that holds */
+    /* As a last resort, eviction may take keys of this many of the oldest protected ages. */
+    uint32_t ages_waived;
+    uint32_t waived_in;   /* the generation in which `ages_waived` applies */
     unsigned next_victim, victim_count;
     struct victim victims[VICTIMS_WANTED + SWEEP_STRIDE * BUCKET_SLOTS];
 };
@@ -36,7 +38,8 @@ struct sweep {
 /* One thread's counts for one reserve, and how stale the reserve's latest victims were. */
 struct reserve_tally {
     _Atomic uint64_t bytes, items, evictions;
-    uint64_t stalest, stale_enough; /* among this group of victims, and among the last */
+    /* The highest staleness in the present group of victims, and in the group before it. */
+    uint64_t stalest, stale_enough;
     uint32_t compared;
     uint32_t spare_unseen; /* victims to spare before looking at the reserve's use again */
 };
@@ -45,8 +48,8 @@ struct reserve_tally {
 struct unsampled {
     uint64_t bytes;
     uint32_t evictions;
-    uint32_t gap;    /* how many there are to be */
-    uint32_t weight; /* earlier ones, whose sample found no place */
+    uint32_t gap;    /* the next sample is taken when `evictions` reaches this */
+    uint32_t weight; /* evictions before these, whose sample could not be kept */
 };
 
 struct cache_ctx {
@@ -55,7 +58,8 @@ struct cache_ctx {
     uint32_t now_seconds;
     struct cache_client *client; /* whom the operations are for; never NULL */
     struct flash_thread *flash;  /* NULL without a flash tier */
-    /* This thread's serials are congruent to its number, modulo serial_step. */
+    /* Thread n gives out the serials n + 1, n + 1 + serial_step, and so on, where serial_step is
+     * the number of threads. So no two threads ever give out the same one. */
     uint64_t next_serial, serial_step;
     uint32_t until_sample; /* operations */
     uint32_t until_resize; /* new keys */
@@ -71,7 +75,8 @@ struct cache_ctx {
     struct cache_client no_client; /* stands in during the server's own work */
     bool evicts_under_any_setting; /* even under -M */
     struct buf noted_events;
-    int64_t mistaken_ttl; /* one that is yet to be logged, or 0 */
+    /* A TTL so long that it was read as a date in the 1970s, which is yet to be logged; or 0. */
+    int64_t mistaken_ttl;
     char value_buffer[CACHE_PIN_MIN];
     struct reserve_tally reserves[CACHE_RESERVES_MAX];
     struct compress_state compress;

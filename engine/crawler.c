@@ -22,7 +22,7 @@ static struct {
     uint32_t next_page;
     uint32_t next_stripe;
     uint64_t flushed_at;
-    _Atomic uint64_t idle_through; /* until this tick has passed, the allowance buys no work */
+    _Atomic uint64_t idle_through; /* there is no work for CRAWL_FOR_ROOM until after this tick */
 } crawl;
 
 void crawler_init(void) {

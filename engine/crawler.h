@@ -1,9 +1,11 @@
-/* crawler.h: frees dead items without waiting for a client to ask for them.
+/* crawler.h: frees expired and flushed items without waiting for a client to ask for them.
  *
- * Each page has a note of its earliest expiry, and a pass reads only the pages that are due. After
- * a flush, a pass goes through the table instead. Reading is paid for from an allowance that time
- * refills slowly and each freed item quickly: an idle server stays idle, and a crawl that pays goes
- * on at full speed.
+ * Each page has a note of its earliest expiry (engine/page_expiry.h), and a pass reads only the
+ * pages that are due. After a flush, a pass goes through the table instead.
+ *
+ * An allowance limits the work. Reading a page spends it, time refills it slowly, and each item
+ * that is freed refills it quickly. So a crawl that finds little soon rests, and one that finds
+ * much goes on at full speed.
  *
  * Threads: any; several may step at once. */
 #pragma once
@@ -11,8 +13,8 @@
 #include "engine/context.h"
 
 enum crawl_urgency {
-    CRAWL_AT_LEISURE, /* what has been dead for a second */
-    CRAWL_FOR_ROOM,   /* all that is dead, within the allowance */
+    CRAWL_AT_LEISURE, /* in the background: frees what has been dead for a second */
+    CRAWL_FOR_ROOM,   /* a store needs room: frees all that is dead, within the allowance */
     CRAWL_AT_ANY_COST,
 };
 

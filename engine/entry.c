@@ -58,8 +58,9 @@ void entry_delete(struct entry *entry) {
         unlink_item(entry, NO_GHOST);
 }
 
-/* The key leaves a ghost. Its hits on flash are counted on that, so the policy learns of them, and
- * the key keeps its count of uses. */
+/* The key leaves a ghost in the table, as an evicted one does. Hits on the flashed item are counted
+ * on the ghost. So the policy learns of them, and the key has its count of uses if it returns to
+ * RAM. */
 void entry_move_out(struct entry *entry) {
     unlink_item(entry, GHOST_EVICTED);
 }
@@ -160,8 +161,9 @@ void entry_count_miss(struct entry *entry) {
         stat_inc(stats, get_misses_expired);
     else if (ghost == GHOST_EVICTED || lasting)
         stat_inc(stats, get_misses_evicted);
-    /* The table soon loses its ghosts. Lasting ghosts (engine/sizing.h) are a sample of the evicted
-     * keys, so a miss on one stands for many that nobody can count. */
+    /* New keys soon overwrite the table's ghosts, so many misses on evicted keys go unrecognised.
+     * Lasting ghosts (engine/sizing.h) are a sample of the evicted keys, and a miss on one is
+     * counted for all the misses that it stands for. */
     uint64_t like_it = lasting ? sizing_hit_ghost(entry->ctx, lasting) : 0;
     stat_add(stats, get_misses_evicted_estimate, ghost == GHOST_EVICTED ? 1 : like_it);
 }
@@ -173,8 +175,9 @@ void entry_forget(struct entry *entry) {
     sizing_forget_key(entry->key.hash);
 }
 
-/* A Lamport clock: unique because each thread has its own residue, and rising for any one key
- * because it passes the stripe's last. No counter is shared by all threads. */
+/* Serials work like a Lamport clock, with no counter that all threads share. They are unique
+ * because no two threads have the same remainder modulo serial_step. They rise for any one key
+ * because a thread first skips past the last serial of the key's stripe. */
 uint64_t entry_new_serial(struct entry *entry) {
     struct cache_ctx *ctx = entry->ctx;
     uint64_t last = entry->stripe->last_serial;
@@ -285,7 +288,8 @@ static bool write_anew(struct entry *entry, const struct item_spec *spec, struct
     return true;
 }
 
-/* To the RAM table, the key is a new one. */
+/* Writes a new value for a key that is on flash. The key is added to the RAM table as a new one,
+ * and then leaves the flash index. */
 OUT_OF_LINE static bool replace_flashed(struct entry *entry, const struct item_spec *spec) {
     struct item *stand_in = entry->item;
     CHECK(spec->kept != stand_in);

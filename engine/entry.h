@@ -20,7 +20,8 @@ enum shortage {
     SHORT_OF_RECALL,      /* and then brought back to RAM */
 };
 
-/* An unlinked item that was made ready, with the stripe unlocked, for the next try at a write. */
+/* An item that was allocated, and perhaps filled, while the stripe was unlocked. The next try at
+ * the write links it. */
 struct prepared {
     struct item *item; /* or NULL */
     bool filled;
@@ -77,15 +78,16 @@ uint64_t entry_new_serial(struct entry *entry);
  * else an upload with the whole value, which becomes the entry's item if it has the right shape. */
 bool entry_write(struct entry *entry, const struct item_spec *spec);
 
-/* Notes what the operation lacks, so that operation_retry() gets it. After that has failed once,
- * nothing is noted and the operation fails. Always returns false. */
+/* Notes what the operation lacks, so that operation_retry() can get it. On the last try (`gave_up`)
+ * it notes nothing, and the operation fails. Always returns false, for the caller to return. */
 bool entry_fall_short(struct entry *entry, enum shortage shortage);
 
 /* Puts an unlinked item, which holds the same value in another form, in the place of the entry's.
  * It gets that one's key, fields and history. */
 void entry_repack(struct entry *entry, struct item *item);
 
-/* The serial of the key's item if `spec` keeps its value, and otherwise 0. */
+/* If `spec` is built on the key's present value, as an append is, returns that value's serial, and
+ * otherwise 0. It tells whether a copy made without the lock is still good. */
 uint64_t entry_source(const struct entry *entry, const struct item_spec *spec);
 
 /* Like entry_write(), for the item's fields alone. It keeps its value. */

@@ -70,7 +70,8 @@ ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
     prefetch_at_most((const char *)item, history_size_bound(history), CACHE_LINE, TO_WRITE);
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
-    if (slot.bucket >= table.buckets + table.pitch) /* its likeliest home, if it has overflowed */
+    /* the row above is its likeliest home, if it has overflowed */
+    if (slot.bucket >= table.buckets + table.pitch)
         prefetch_to_write(slot.bucket - table.pitch);
     sweep->victims[sweep->victim_count++] = (struct victim){stripe, slot, item, history};
 }
@@ -82,7 +83,9 @@ static void raise_threshold(struct sweep *sweep, size_t buckets) {
     sweep->threshold = (uint32_t)MIN(sweep->threshold + step * buckets, RANK_MAX);
 }
 
-/* Takes back the rise for as many buckets as it should take to free these bytes. */
+/* Lowers the threshold after `freed` bytes were evicted. A round of the table should free
+ * 1/ROUNDS_PER_TURNOVER of the memory, so these bytes are the due of a certain number of buckets.
+ * The threshold falls by as much as sweeping that many would raise it. */
 static void lower_threshold(struct sweep *sweep, size_t freed) {
     double buckets_paid_for = (double)(freed * ROUNDS_PER_TURNOVER) * (double)assoc_bucket_count() /
                               (double)load_relaxed(&policy.memory);

@@ -1,6 +1,9 @@
-/* evict.h: making room. Memory is one pool: whatever ranks lowest goes, of any size, and pages
- * follow the free chunks to the class that needs them. Two kinds of item are passed over: those
- * that the policy protects (engine/policy.h), and those within a reserve (engine/reserve.h).
+/* evict.h: making room.
+ *
+ * All memory is one pool: the item with the lowest rank goes first, whatever its size. When a slab
+ * class has a page's worth of free chunks, one of its pages is emptied for any class to take
+ * (engine/rebalance.h). Two kinds of item are passed over: those that the policy protects
+ * (engine/policy.h), and those within a reserve (engine/reserve.h).
  *
  * Locks: call with none held. */
 #pragma once

@@ -2,8 +2,9 @@
 
 #include "assoc.h"
 
-/* In each generation the census covers CENSUS_BUCKETS, or enough to go round the table within
- * CENSUS_GENERATIONS. On its way it sets very old keys back to AGE_OLDEST. */
+/* In each generation the census covers CENSUS_BUCKETS, or more if that is needed to go round the
+ * table within CENSUS_GENERATIONS. On its way it sets very old keys back to AGE_OLDEST, before
+ * their stamps wrap around and make them look new. */
 #define CENSUS_BUCKETS 512
 #define CENSUS_GENERATIONS 96
 #define AGE_NEAR_WRAP (AGE_WRAPPED - CENSUS_GENERATIONS - (POLICY_STAMPS - AGE_WRAPPED))

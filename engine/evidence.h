@@ -1,6 +1,10 @@
-/* evidence.h: what the eviction policy learns from. For each kind of key and each age class, the
- * threads count hits and evictions in tallies of their own, and a census of a part of the table
- * counts the keys that are waiting for a hit.
+/* evidence.h: what the eviction policy learns from.
+ *
+ * The policy needs to know how likely a key is to be hit, given its kind and age class
+ * (engine/history.h). That is the hits on such keys divided by the number of such keys. Each thread
+ * counts hits and evictions in a tally of its own. The keys are counted by a census, which reads a
+ * part of the table in each generation. A key counts as "waiting" for a hit while it has an item or
+ * a ghost.
  *
  * Locks: the functions are called under the policy's lock, and may take a stripe. */
 #pragma once
@@ -11,9 +15,9 @@ enum tallied { TALLY_HITS, TALLY_GHOST_HITS, TALLY_EVICTIONS, TALLIED };
 
 /* One thread's share of the counting. Ready for use when zeroed. */
 struct policy_tally {
-    /* Bytes of items that the clock has not been told of. */
-    size_t filled;        /* that took new memory */
-    size_t used;          /* that got a new stamp, the filled ones included */
+    /* Bytes of items that have yet to be reported to the clock of generations (policy.c). */
+    size_t filled;        /* bytes that took new memory */
+    size_t used;          /* bytes that were stored or read, `filled` included */
     size_t report_at;     /* the value of `used` at which to tell the clock */
     uint32_t reported_in; /* the generation of the last report */
     struct policy_tally *next;

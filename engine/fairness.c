@@ -3,11 +3,12 @@
 #include <math.h>
 #include <string.h>
 
-/* A band may miss this share of its requests more than the LRU without running into debt. */
+/* A band may miss this share of its requests more than it would in the LRU before it is owed
+ * anything. */
 #define ALLOWANCE 0.002F
 /* Lost hits are only estimated, so they are charged with a margin. */
 #define MARGIN 1.25F
-/* Its ranks double for each 1/URGENCY of a generation's requests that it owes. */
+/* A band's ranks double for each 1/URGENCY of a generation's requests that it is owed. */
 #define URGENCY 8.0F
 #define DOUBLINGS_MAX 12.0F
 /* A band with few requests is taken to have this many more, so that one eviction is no debt. */
@@ -34,8 +35,10 @@ static float size_in_lru(float size) {
     return (size + 43) * 1.12F + 8;
 }
 
-/* Follows the evicted keys of one kind through the age classes, as the rates have them return. Adds
- * their lost hits to the cohorts, and the memory that all its keys would take to `lru_bytes`. */
+/* Estimates what eviction has cost one kind of key. It follows the evicted keys as they would have
+ * aged, and takes the share of them that `rates` says is asked for in each age class. Those are
+ * added to the cohorts as lost hits. The memory that the kind's keys would take in an LRU that kept
+ * them all is added to `lru_bytes`. */
 static void follow_kind(const struct evidence *evidence, unsigned kind,
                         const float rates[POLICY_AGES], struct cohort cohorts[POLICY_AGES],
                         float lru_bytes[POLICY_AGES]) {

@@ -1,12 +1,12 @@
-/* fairness.h: keeps any one size of item from paying for the others' hits.
+/* fairness.h: keeps any one size of item from missing more often than it would in memcached.
  *
  * Ranking by hits alone would take memory from a size whose keys return seldom, such as sessions
- * among popular rows, and that size would then miss more than it does in memcached. So each band of
- * sizes has an account against a plain LRU with memcached's overheads. It is charged the hits that
- * its evictions cost and the LRU would have had, and credited those that come too late for the LRU.
- * While a band is in debt, its keys rank higher for as long as the LRU would keep them.
+ * among popular rows. So the policy simulates a plain LRU with memcached's overheads, and each band
+ * of sizes has an account that compares the two. A hit that the LRU would have had and we lost is a
+ * debt to the band. A hit that we had, on a key too old for the LRU, pays debt back. While a band
+ * is owed hits, its keys rank higher for as long as the LRU would keep them.
  *
- * Locks: call under the policy's. */
+ * Locks: call under the policy's lock. */
 #pragma once
 
 #include "engine/evidence.h"

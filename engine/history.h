@@ -25,25 +25,27 @@ _Static_assert((POLICY_KINDS * POLICY_STAMPS) == UINT16_MAX + 1, "a history fill
 
 /* Older keys are set back to this age from time to time, so that their stamps never wrap. */
 #define AGE_OLDEST 256
-/* No key gets this old. These stamps belong to the generations that are about to begin. */
+/* No key gets this old. A stamp that seems so comes from a thread that has already seen a later
+ * generation, and it counts as new. */
 #define AGE_WRAPPED 480
 
 /* The first age of each age class, and the end of the last. */
 extern const uint16_t age_class_starts[POLICY_AGES + 1];
 
-/* The first age classes are young. Where stores drive the clock, a key is young until a quarter of
- * the memory has been stored after it, however much has been read. */
+/* Keys in this many of the first age classes count as young (engine/policy.h). In a cache that is
+ * mostly written, a key stays young until a quarter of the memory has been stored after it. */
 #define POLICY_YOUNG_CLASSES 5
 
-/* A rank is the bits of a positive float. So ranks compare as integers, and one rises by
- * RANK_OCTAVE when the float doubles. */
+/* A rank says how much a key is worth keeping. It is a positive float, held as the integer with the
+ * same bits. Such integers have the same order as the floats, and adding RANK_OCTAVE to one doubles
+ * its float. */
 #define RANK_OCTAVE (1 << 23)
 #define RANK_LEARNED_MAX (127 * RANK_OCTAVE) /* 1.0; the young rank higher */
 #define RANK_MAX (137 * RANK_OCTAVE)         /* 1024.0 */
 
 /* What the policy publishes for requests and sweeps. It changes a few times in a generation. */
 extern struct policy {
-    _Atomic size_t memory; /* the bytes that generations and the guarantee are shares of */
+    _Atomic size_t memory; /* the memory by which generations are measured */
     _Atomic uint32_t generation;
     _Atomic uint32_t protected_ages;          /* keys younger than this are protected */
     _Atomic uint8_t age_class[POLICY_STAMPS]; /* by stamp */

@@ -1,8 +1,8 @@
-/* ladder.h: what becomes of an item that the eviction policy has given up.
+/* ladder.h: what becomes of a victim, an item that eviction has chosen.
  *
- * A value is held plain, compressed or on flash, and each rung takes less memory than the one
- * above it. A victim moves down to the next rung that will have it, and leaves the cache only when
- * none will.
+ * A value is held plain, compressed or on flash. Think of these as the rungs of a ladder, where
+ * each takes less memory than the one above. A victim moves down to the next rung that will have
+ * it, and leaves the cache only when none will.
  *
  * The choice is made under the victim's lock. Work that is too slow for that is left for
  * ladder_finish(). */

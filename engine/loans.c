@@ -7,15 +7,16 @@
 
 static _Atomic size_t lent[LOAN_KINDS];
 static _Atomic uint64_t recalled_until_ms;
-/* Until then, stores are evicting live items for lack of what is pinned. */
+/* Until this time, stores count as evicting live items because pins hold too much of the memory. */
 static _Atomic uint64_t missed_until_ms;
 
 void loans_init(void) {
     recalled_until_ms = missed_until_ms = 0;
 }
 
-/* A pinned value costs nothing for as long as it would be in the cache anyway, so its share is
- * large. It holds a value of any size, since -I is at most half of the limit. */
+/* The most that may be lent. Pins get much more than uploads, because a pinned value is as a rule
+ * still in the cache and so costs no extra memory. Their half fits a value of any size, since -I is
+ * at most half of the limit. */
 static size_t share(enum loan_kind kind) {
     return (size_t)settings.maxbytes / (kind == LOAN_UPLOAD ? 16 : 2);
 }

@@ -37,7 +37,8 @@ static void drop_prepared(struct entry *entry) {
     entry->prepared.item = NULL;
 }
 
-/* A recall that finds no room at once is left for the item's next hit. */
+/* Brings the item back from flash to RAM if this hit has earned that. If there is no room just now,
+ * its next hit tries again. */
 OUT_OF_LINE static void close_flash(struct entry *entry) {
     if (flash_wants_recall(entry->ctx))
         flash_recall(entry->ctx, &entry->key);
@@ -71,8 +72,9 @@ void operation_close(struct entry *entry) {
 /* Each of the next three functions gets what a try lacked. It is called with the stripe locked, and
  * returns with it unlocked. */
 
-/* The new item is filled here too if it is large. But an append leaves that to get_copy(), on the
- * next try: it would have to pin the old value, and eviction could then not free that. */
+/* Allocates the new item, evicting if need be. A large one is filled here too, unless it is an
+ * append or prepend. Those would have to pin the old value while room is made, and eviction could
+ * then not free it. So they leave the filling to get_copy(), on the next try. */
 static bool get_chunks(struct entry *entry) {
     struct item_spec *spec = &entry->wanted;
     bool fills = entry->wanted_shape.extras & EXTRA_CHAIN && entry_source(entry, spec) == 0;
@@ -130,7 +132,7 @@ static enum wait_reason wait_unless(struct entry *entry, bool found_room) {
 
 /* Returns what the client must wait for, if anything. */
 OUT_OF_LINE static enum wait_reason relieve_shortage(struct entry *entry) {
-    if (unlikely(entry->ctx->flash)) /* An earlier request may have left it set. */
+    if (unlikely(entry->ctx->flash)) /* An earlier request may have found flash busy. */
         flash_clear_busy(entry->ctx);
     switch (entry->shortage) {
     case SHORT_OF_CHUNKS:

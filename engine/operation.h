@@ -21,8 +21,9 @@
 /* Locks the key and finds its live item. */
 void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key);
 
-/* Each try begins with this. If the key is not in RAM, it gets as much of a flashed item as the
- * operation needs. The try must end with any status but CACHE_OK. `need` is only evaluated then. */
+/* Each try begins with this. If the key is not in RAM, it looks on flash and gets as much of the
+ * item as `need` says. Unless the result is CACHE_OK, the try must end at once and return it. This
+ * is a macro so that `need` is worked out only when flash is asked. */
 #define OPERATION_REACH(entry, need)                                                               \
     (unlikely((entry)->ctx->flash) && !(entry)->item ? flash_reach(entry, need) : CACHE_OK)
 

@@ -19,7 +19,8 @@
  * never hold back more than one generation. */
 #define REPORT_BYTES_MAX (256 * KB)
 #define REPORTS_PER_GENERATION_MIN 8
-/* A thread that is this many reports behind waits for its turn to report. */
+/* A thread that finds the lock taken reports later instead of waiting, until it is this many
+ * reports behind. */
 #define REPORTS_OVERDUE 8
 
 _Static_assert(FILLS_PER_MEMORY <= POLICY_STAMPS - AGE_WRAPPED, "one report cannot wrap a stamp");
@@ -120,7 +121,8 @@ static void end_generations(uint32_t count) {
     timeline.filled = timeline.reused = 0;
     for (uint32_t i = 1; i <= count; i++)
         timeline.used_in[(policy.generation + i) % POLICY_STAMPS] = 0;
-    /* In this order, no sweep sees a key as older than the protection allows for. */
+    /* Sweeps read these two without the lock. Widening the protection first makes sure that none
+     * sees a key as older while the protection is still the narrower one. */
     policy.protected_ages += count;
     policy.generation += count;
     classify_stamps(policy.generation);
@@ -131,8 +133,9 @@ OUT_OF_LINE bool policy_report(struct policy_tally *tally) {
         pthread_mutex_lock(&lock);
     else if (pthread_mutex_trylock(&lock) != 0)
         return false;
-    /* The bytes are booked to the earliest generation that they can be from. Booked late, they
-     * would count against keys that were used after them. */
+    /* The thread gathered these bytes at some time since its last report, so they are booked to the
+     * generation of that report. Booked to a later one, they would shorten the protection of keys
+     * that were in fact used after them. */
     if (policy.generation - tally->reported_in < AGE_OLDEST)
         timeline.used_in[tally->reported_in % POLICY_STAMPS] += tally->used;
     double before = generation_progress();

@@ -71,7 +71,8 @@ ALWAYS_INLINE void policy_fill(struct policy_tally *tally, size_t old_size, size
 
 bool policy_report(struct policy_tally *tally);
 
-/* For the end of each operation that may have counted bytes. True if a survey is due. */
+/* Call it at the end of each operation that may have counted bytes. It reports them to the clock
+ * once there are enough. If it returns true, the caller must call sizing_survey(). */
 ALWAYS_INLINE bool policy_keep_up(struct policy_tally *tally) {
     return unlikely(tally->used > tally->report_at) && policy_report(tally);
 }

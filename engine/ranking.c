@@ -11,7 +11,8 @@
 #define RECENT_FADE (1.0F - 1.0F / 4)
 /* A guess counts as this many hits, so it rules until real ones outnumber them. */
 #define GUESS_WEIGHT 4.0F
-/* Hits, or waiting keys, that chance alone may explain. */
+/* So few hits, or so few keys, may be mere chance. Estimates add this number to small counts, which
+ * keeps them from swinging. */
 #define DOUBT 4.0F
 /* A drought of hits lowers a rate by this factor at most. */
 #define TREND_MIN 1e-4F
@@ -80,14 +81,16 @@ static void keep_records(const struct evidence *evidence) {
 
 /* Estimating rates */
 
-/* The rate that a few real hits prove, however low the guess was. */
+/* A cautious rate from the record alone. An estimate is never lower, so that real hits count even
+ * where the guess was far too low. */
 static float proven_rate(struct record seen) {
     return seen.hits * seen.hits / (seen.hits + DOUBT * learned.coverage) / (seen.waiting + DOUBT);
 }
 
-/* Each rate is the lasting record's, drawn towards the guess while that record is thin. The trend
- * lowers it if far fewer hits came lately than it predicts. A trend found at one age carries over
- * to the ages after it, until those have evidence of their own. */
+/* Estimates one rate for each age class. It starts from the lasting record, and leans on the guess
+ * while that record has few hits. Then `trend` scales it down if far fewer hits came lately than it
+ * predicts. A trend found at one age carries over to the later ones, until those have evidence of
+ * their own. */
 static void estimate_rates(const struct records records[POLICY_AGES],
                            const float guesses[POLICY_AGES], float rates[POLICY_AGES]) {
     float trend = 1;
@@ -102,8 +105,8 @@ static void estimate_rates(const struct records records[POLICY_AGES],
     }
 }
 
-/* What all sizes together show, which is the guess for each band. The guess behind that is that
- * keys used more, and more lately, will be used sooner. */
+/* Estimates the rates of all sizes together. These then serve as the guess for each band. They need
+ * a first guess too: that a key which was used more often, or more lately, will be used sooner. */
 static void estimate_common_rates(unsigned uses, float rates[POLICY_AGES]) {
     struct records all[POLICY_AGES] = {0};
     float guesses[POLICY_AGES];
@@ -128,8 +131,8 @@ static void estimate_all_rates(void) {
 
 /* Ranking */
 
-/* A key is worth the best average rate over any span for which it might be kept from now on. That
- * is what saves keys whose one hit comes late. */
+/* A key might be kept for one more age class, or two, or more. Its worth is the best average rate
+ * among those choices. So a key whose one hit comes late is kept for it. */
 static float worth(const float rates[POLICY_AGES], unsigned from_age) {
     float best = 0;
     float hits = 0;

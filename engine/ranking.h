@@ -1,14 +1,14 @@
-/* ranking.h: turns the evidence into the rank of each history.
+/* ranking.h: turns the evidence (engine/evidence.h) into the rank of each history.
  *
- * For each band of sizes, count of uses and age class, the hits that came divided by the keys that
- * waited for one give a rate. A key is worth the rates that lie ahead of it, and its rank is that
- * worth divided by a cost for its size.
+ * Keys are grouped by their band of sizes, count of uses and age class. A group's rate is its hits
+ * in a generation divided by its keys. A key's worth comes from the rates of the age classes that
+ * it has yet to pass through. Its rank is that worth divided by a cost for its size.
  *
  * This follows LHD (Beckmann, Chen and Cidon, "LHD: Improving Cache Hit Rate by Maximizing Hit
  * Density", NSDI 2018). It differs in that evicted keys leave ghosts, whose hits count too, so the
  * policy learns of late hits without keeping any item to wait for them.
  *
- * Locks: call under the policy's, unless a function says otherwise. */
+ * Locks: call under the policy's lock, unless a function says otherwise. */
 #pragma once
 
 #include "engine/evidence.h"

@@ -19,13 +19,15 @@ struct reserve {
     uint64_t size;
 };
 
-/* Each reserve has a place, whose number is also that of its tallies. A place's prefix is written
- * only while it is free, and after every stripe has been locked once since it became so. */
+/* The reserves in force. A reserve's index here is also that of its tallies in each thread's
+ * context. Threads read a prefix without this file's lock, so a place is reused only once none can
+ * still be reading it; see free_places(). */
 static struct place {
     size_t prefix_length;
     _Atomic uint64_t size;
-    /* A reload may add a reserve whose keys are stored already. Only the items of the stripes below
-     * this number are in the tallies. It passes a stripe under that stripe's lock. */
+    /* A reload may add a reserve whose keys are stored already, and reserve_step() then counts them
+     * stripe by stripe. The tallies cover the stripes below this number. It moves past a stripe
+     * while that stripe is locked. */
     _Atomic uint32_t stripes_counted;
     _Atomic bool taken;
     char prefix[CACHE_KEY_MAX];

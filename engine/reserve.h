@@ -9,7 +9,8 @@
 
 #include "engine/context.h"
 
-/* Above the highest number of any reserve. While it is 0, nothing else here needs to be called. */
+/* One more than the highest number of any reserve. While it is 0, nothing else here needs to be
+ * called. */
 extern _Atomic unsigned reserve_count;
 
 /* Reads settings.reserves. False if cache_check_reserves() would refuse them. */

@@ -36,12 +36,13 @@ static struct {
     uint32_t target_rows;
     uint32_t next_stripe; /* the stripes before it have target_rows */
     /* After the limit has been lowered: the size to which the table will shrink once eviction has
-     * thinned it out, or 0. The pages give way to this size only, and not to the present one. */
+     * thinned it out, or 0. Only this size is taken from the pages' budget meanwhile. Taking the
+     * present size would evict items that will fit in the end. */
     uint32_t promised_rows;
     uint64_t began_at;   /* the resize that is under way */
     uint64_t settled_at; /* no small shrink begins before this */
-    /* A shrink that stopped short would do so again, until many items have gone or the stripes have
-     * had time to even out. */
+    /* A shrink stops short if one stripe is too full. Trying again at once would end the same way,
+     * so the next waits for this time, or until the cache has fewer than so many items. */
     uint64_t shrink_again_at;
     double shrink_again_below; /* items */
     size_t grace;              /* bytes beyond the limit, for loans that began under a higher one */
@@ -74,8 +75,9 @@ static size_t memory_for_items(void) {
     return limit - MIN(flash_tier.memory, limit - limit / 16);
 }
 
-/* The policy protects a share of the memory, and must find victims in the rest. So when the
- * reserves hold more than a third, it is told that there is less. */
+/* Tells the policy how much memory it governs. It protects a share of that, and must find victims
+ * in the rest. So when reserves hold more than a third of the limit, it is told that there is
+ * less. */
 static void tell_policy(void) {
     size_t limit = memory_for_items();
     size_t memory = MIN(limit, (limit - MIN(reserve_held_bytes(), limit - limit / 16)) * 3 / 2);
@@ -259,7 +261,7 @@ bool resize_step(struct cache_ctx *ctx) {
     return give_back_pages(ctx) || resized;
 }
 
-/* At this pace all stripes are rebuilt before new keys have taken a 16th of the slots. */
+/* The interval is chosen so that a resize ends before new keys have taken a 16th of the slots. */
 RARELY_RUN void resize_keep_up(struct cache_ctx *ctx) {
     resize_step(ctx);
     ctx->until_resize = MAX(KEYS_PER_STEP, resize.busy ? assoc_rows() / 2 : resize.keys_per_plan);

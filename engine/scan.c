@@ -32,7 +32,8 @@ void scan_finish(struct scan *scan) {
         stripe_lock(stripe);
         if (assoc_find_item(stripe, suspect->hash, suspect->item, &slot)) {
             struct entry entry;
-            /* The chunk may hold another key by now, whose slot happens to be on this path. */
+            /* The key is hashed again: the chunk may have been reused since the first look, by
+             * another key whose slot the search happened to pass. */
             entry_at(&entry, scan->ctx, stripe, slot, hash_key(item_key(suspect->item)));
             scan->confirmed(scan, &entry, suspect->chunk);
         }

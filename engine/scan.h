@@ -1,8 +1,9 @@
-/* scan.h: from a page to the items on it.
+/* scan.h: finds and locks the items that lie on a slab page.
  *
- * A page has no lock, and its chunks change while they are read. So what a chunk seems to hold is
- * only a suspect: its key is hashed, and the table is asked under that stripe's lock whether it
- * holds this very chunk. If so it is a linked item, and locked. */
+ * Locks belong to keys, not to pages, so a page's chunks may change while they are read. What a
+ * chunk seems to hold is therefore only a suspect. Its key is hashed, that stripe is locked, and
+ * the table is asked whether it refers to this very chunk. If it does, the suspect is confirmed: it
+ * is a linked item, and it is locked. */
 #pragma once
 
 #include "engine/entry.h"

@@ -16,7 +16,8 @@ _Static_assert(SMALLER + 1 + LARGER <= CACHE_SIZING_POINTS, "a report has room f
 #define GETS_MIN 1000
 /* Of a full cache's memory, items and index take about this share. The rest is lost to rounding. */
 #define USABLE_SHARE 0.95
-/* Of that, this share holds the best keys. The rest is waiting for the sweep to come round. */
+/* Of that, this share holds the highest-ranked keys. The rest holds keys that are due for eviction,
+ * and that the sweep has yet to reach. */
 #define WANTED_SHARE 0.9
 
 /* Ranks are sorted into bins, a quarter of an octave wide, from the highest learned rank down. */
@@ -73,7 +74,7 @@ static unsigned young_classes_at(unsigned quarters) {
 static void sort_into_bins(const struct policy_survey *survey, unsigned young_classes,
                            struct share bins[POLICY_YOUNG_CLASSES + RANK_BINS]) {
     for (unsigned kind = 0; kind < POLICY_KINDS; kind++) {
-        /* What flash takes is a hit with any limit. */
+        /* An item that flash would take is a hit with any limit. */
         bool kept_on_flash = settings.ext_path &&
                              size_class_bound(kind / POLICY_USES) > (size_t)settings.ext_item_size;
         uint32_t lowest = RANK_LEARNED_MAX;

@@ -48,8 +48,8 @@ ALWAYS_INLINE void sizing_note_eviction(struct cache_ctx *ctx, uint64_t hash,
         sizing_sample_eviction(ctx, hash, item);
 }
 
-/* A stripe has 16 bits of each of its lasting ghosts' positions, so that nearly every search ends
- * without a cache miss. */
+/* A stripe's `ghost_tags` has 16 bits of the position of each of its four lasting ghosts. A search
+ * compares all four at once, and so nearly always ends without reading the ghosts themselves. */
 #define GHOST_TAG_LOW_BITS 0x0001000100010001U
 
 struct lasting_ghost *sizing_search_ghosts(uint64_t hash);

@@ -16,7 +16,8 @@
 
 #include "engine/context.h"
 
-/* Serves a plain get that misses, or that hits a small, plain item, and sets `status`. In every
- * other case it returns false having changed nothing, and the get must be made under the lock. */
+/* Serves a get that only reads, if it misses or if it hits a small, uncompressed item, and sets
+ * `status`. In every other case it returns false having changed nothing, and the get must be made
+ * under the lock. */
 bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit,
                   enum cache_status *status);

@@ -7,7 +7,8 @@
 #define ROWS_AHEAD 3
 #define POSITIONS ((uint64_t)UINT32_MAX + 1)
 
-/* Inline, or gcc would take it for a function without effect and drop the call. */
+/* Prefetches the keys of a row's items. It must be inline, or gcc would take it for a function
+ * without effect and drop the call. */
 ALWAYS_INLINE void prefetch_row(const struct stripe *stripe, uint32_t row) {
     const struct bucket *bucket = assoc_bucket(stripe, row % assoc_rows_of(stripe));
     FOR_EACH_SLOT (index, bucket_items(bucket))

@@ -34,8 +34,9 @@ struct samples {
     struct buf lengths; /* a size_t for each */
 };
 
-/* zstd's levels. The thorough one leaves about 7% less, but its tables take 0.45 MB against 0.1,
- * and it is a sixth slower on short values. Higher ones take over twice the time. */
+/* zstd's levels. The thorough one makes values about 7% smaller than the quick one, but its tables
+ * take 0.45 MB against 0.1, and it is a sixth slower on short values. Higher ones take over twice
+ * the time. */
 enum codec_level { LEVEL_QUICK = 1, LEVEL_THOROUGH = 3 };
 
 enum codec_status { CODEC_OK, CODEC_DAMAGED, CODEC_NO_MEMORY };

@@ -2,7 +2,8 @@
  * design.
  *
  * Compressed bytes mean nothing without their packing: the word that gives their plain length and
- * their dictionary. Whoever has them outside a linked item holds that dictionary.
+ * their dictionary. Code that has such bytes outside a linked item must keep a hold on that
+ * dictionary (dictionary.h), or it could be freed.
  *
  * Locks: compressing and expanding are slow, so no stripe may be locked for them. */
 #pragma once

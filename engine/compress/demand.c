@@ -81,8 +81,9 @@ static double shortest_wait(void) {
     return MIN((double)settings.maxbytes / TRIAL_BACKOFF, BETWEEN_TRIALS_MIN);
 }
 
-/* A dictionary that was useless from the start says that the samples mislead, and not that the
- * values have changed. Another trial now would end the same way. */
+/* Compares what the dictionary has achieved with what was expected. If it has got worse, the values
+ * have probably changed, and a new trial is due at once. But if it was useless from the start, the
+ * samples were misleading, and another trial now would end the same way. */
 static void review(struct kind *kind) {
     double left = kind->left_sum / kind->left_notes;
     bool worse = left > kind->expected_left * WORSE_FACTOR;

@@ -16,10 +16,11 @@ struct kind {
     /* These fade as new keys are stored. */
     double stored, wanted;
     double wanted_notes;
-    double rank; /* the kind with the lowest gives way to a new one; 0 for an unused record */
+    /* Its traffic. A new kind replaces the one with the lowest rank. 0 for an unused record. */
+    double rank;
 
-    /* What is left of its values, as a fraction: what to expect, and the notes since the last
-     * review. */
+    /* How well its dictionary does, as compressed size divided by plain size: what to expect, and
+     * the sum and number of the notes since the last review. */
     double expected_left;
     double left_sum;
     unsigned left_notes;

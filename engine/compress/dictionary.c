@@ -35,8 +35,9 @@ bool dictionary_serves(unsigned number, uint64_t access_class) {
            dictionary->epoch == dictionary_epoch();
 }
 
-/* The thread says what it uses before it looks at the stage, and the learner changes the stage
- * before it looks at what threads use. So at least one of them sees the other. */
+/* This and the learner form a handshake without a lock. The thread announces its codebook and then
+ * reads the stage. The learner retires the dictionary and then reads the announcements. So either
+ * the thread sees it retired, or the learner sees it in use and frees nothing. */
 const struct codebook *dictionary_begin_compressing(struct cache_ctx *ctx, unsigned number,
                                                     uint64_t access_class) {
     ctx->compress.compressing_with = &dictionaries[number].book;

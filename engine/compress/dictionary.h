@@ -1,14 +1,16 @@
 /* dictionary.h: the dictionaries that exist, and when each may be freed.
  *
- * A dictionary is known by a small number. It starts as current, which lets new values use it.
- * Once retired it only serves to expand, and it is freed when nothing holds it. Each item that was
- * compressed with it holds it, and so does a thread for as long as it works on such a value.
- * Threads count their holds separately, so that they share no counter.
+ * A dictionary is known by a small number. It starts as current, which lets new values use it. Once
+ * retired it only serves to expand, and it is freed when it has no holds. A hold is a counted
+ * reference: each item that was compressed with it has one, and so has a thread while it works on
+ * such a value. Threads count their holds separately, so that they share no counter.
  *
- * A dictionary consists of pieces of values. So it serves only keys of the access class that it was
- * trained on, and only within one epoch, which ends at flush_all and when the grants change.
+ * A dictionary consists of pieces of values, which must not leak to other users or outlive a flush.
+ * So it serves only one access class, which is a set of keys that the same users may read
+ * (base/grants.h). And it serves only within one epoch, which ends at flush_all and when the grants
+ * change.
  *
- * Threads: any, for the first group of functions. The learner alone, for the rest. */
+ * Threads: any, for the first group of functions. The learner (learn.h) alone, for the rest. */
 #pragma once
 
 #include "engine/context.h"

@@ -3,7 +3,8 @@
 #include "base/grants.h"
 #include "base/settings.h"
 
-/* A note is taken for about this fraction of the memory in traffic, within these bounds. */
+/* One note is taken for each 1/NOTES_PER_MEMORY of the memory that passes as traffic, within these
+ * bounds. */
 #define NOTES_PER_MEMORY 2048
 #define NOTE_INTERVAL_MIN (4 * KB)
 #define NOTE_INTERVAL_MAX (64 * KB)
@@ -136,7 +137,8 @@ void note_write(struct cache_ctx *ctx, struct kind_id kind, enum note_type type,
     struct compress_state *state = &ctx->compress;
     uint32_t written = load_relaxed(&state->notes_written);
     uint32_t waiting = written - state->notes_read;
-    /* A learner that was busy may have missed a call, so it gets several. */
+    /* Wakes the learner once the ring is half full, and again as it fills, since a wake-up can be
+     * lost. */
     if (waiting >= NOTES_MAX / 2 && waiting % (NOTES_MAX / 8) == 0 && contexts.upkeep_waker)
         wake(contexts.upkeep_waker);
     if (waiting == NOTES_MAX)

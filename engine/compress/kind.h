@@ -39,7 +39,8 @@ static inline bool kind_equals(struct kind_id a, struct kind_id b) {
 
 struct plan_entry {
     struct kind_id kind;
-    int dictionary; /* NO_DICTIONARY keeps a prefix from falling back on the kind with none */
+    /* With NO_DICTIONARY its values stay plain, even if the kind without a prefix has one. */
+    int dictionary;
 };
 
 /* How many entries the plan has. It is 0 while nothing is worth compressing. */

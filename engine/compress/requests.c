@@ -57,7 +57,8 @@ static void drop_packed_after_flush(struct entry *entry) {
     entry->packed.packing = 0;
 }
 
-/* A key that is plain stays so, which spares one that is written often. */
+/* A key whose present item is plain gets its new value plain too, so that a key which is written
+ * often is not compressed each time. */
 OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) {
     struct compress_state *state = &entry->ctx->compress;
     if (entry->compression_considered) {

@@ -1,8 +1,9 @@
 /* requests.h: compression's part in the operations of clients.
  *
- * A store compresses its value while memory is short. A get expands a copy after it has unlocked
- * the item, and now and then makes the item plain, which is how hot items come to be so. An
- * operation that changes a value in part makes its item plain first. */
+ * A store compresses its value while memory is short. A get copies the compressed bytes, unlocks
+ * the item, and expands the copy. Now and then it also stores the item plain again, so hot items
+ * soon cost no expanding. An operation that changes a part of a value, such as append, makes the
+ * item plain first. */
 #pragma once
 
 #include "engine/compress/repack.h"
@@ -33,7 +34,7 @@ ALWAYS_INLINE void compress_note_new_key(const struct entry *entry) {
         compress_note_new_key_slowly(entry);
 }
 
-/* More memory would have spared the disk this read. */
+/* Notes a hit on flash as demand for its kind, since more memory would have spared that read. */
 void compress_note_flash_read(const struct entry *entry, struct str stored);
 
 /* Stores */

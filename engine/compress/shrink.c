@@ -9,7 +9,8 @@
 #include "engine/compress/repack.h"
 #include "engine/rebalance.h"
 
-/* The hand keeps its credit level if it saves 1/PLAIN_SHARE of the memory that it passes. */
+/* The hand earns as much credit as it spends if it saves 1/PLAIN_SHARE of the memory that it
+ * passes. */
 #define PLAIN_SHARE 32
 /* Each step gives it this much, so that it never quite stops. */
 #define CREDIT_PER_STEP 256

@@ -37,8 +37,9 @@ static struct word_count *count_of(struct word_count *counts, const char *at) {
     return &counts[word * 0x9e3779b97f4a7c15 >> (64 - HASH_BITS)];
 }
 
-/* Slides a window along the bytes, which are at least a segment. A segment scores what its distinct
- * words count in the samples. Those of the best then count no more, so that no other repeats it. */
+/* Returns the best segment of `bytes`, which are at least one segment long. A segment's score is
+ * how often its distinct words occur in all the samples. The winner's words are then set to 0, so
+ * that no later segment is chosen for the same words. */
 static struct str take_best_segment(struct word_count *counts, struct str bytes) {
     size_t words = bytes.len - WORD + 1;
     uint64_t score = 0;
