@@ -23,6 +23,8 @@
 #define SAMPLES_NEEDED 4
 /* Only this much of a value is sampled, so that there are many. */
 #define SAMPLE_MAX CODEC_KEPT_MAX
+/* zstd's entropy tables are as good from this much as from all of the samples. */
+#define BYTES_FOR_TABLES (96 * KB)
 /* For so many samples to train on, there is one more to judge with. */
 #define JUDGING_SHARE 4
 
@@ -194,14 +196,20 @@ static enum stage step_judging_existing(struct cache_ctx *ctx, struct kind *kind
 
 static enum stage step_selecting(struct cache_ctx *ctx, struct kind *kind) {
     (void)ctx, (void)kind;
-    return selection_step(&trial.selection, &trial.training) ? SELECTING : BUILDING;
+    if (selection_step(&trial.selection, &trial.training))
+        return SELECTING;
+    samples_cut(&trial.training, BYTES_FOR_TABLES);
+    return BUILDING;
 }
 
+/* zstd takes about a megabyte for this, so the thread's codec is freed first. */
 static enum stage step_building(struct cache_ctx *ctx, struct kind *kind) {
-    (void)ctx, (void)kind;
-    return train_codebook(&trial.latest.book, trial.selection.content, &trial.training, trial.level)
-               ? JUDGING_NEW
-               : DECIDING;
+    (void)kind;
+    struct str content = trial.selection.content;
+    codec_free(&ctx->compress.codec);
+    bool built = content.len > 0 &&
+                 codebook_build(&trial.latest.book, content, &trial.training, trial.level);
+    return built ? JUDGING_NEW : DECIDING;
 }
 
 /* The share of the kind's memory that the candidate saves, compared with the rival, after what it

@@ -9,8 +9,6 @@
 #define HASH_BITS 17
 #define COUNTED_PER_STEP (64 * KB)
 
-/* zstd's entropy tables are as good from this much as from all of the samples. */
-#define BYTES_FOR_TABLES (96 * KB)
 #define BYTES_FOR_ESTIMATE CODEC_KEPT_MAX
 
 struct word_count {
@@ -24,6 +22,15 @@ void samples_add(struct samples *samples, struct str value) {
         return;
     buf_put(&samples->bytes, value);
     buf_put(&samples->lengths, (struct str){(const char *)&value.len, sizeof value.len});
+}
+
+void samples_cut(struct samples *samples, size_t bytes) {
+    size_t count = 0;
+    for (samples->bytes.len = 0; samples->bytes.len < bytes && count < samples_count(samples); count++)
+        samples->bytes.len += samples_lengths(samples)[count];
+    samples->lengths.len = count * sizeof(size_t);
+    if (count > 0)
+        buf_resize(&samples->bytes, samples->bytes.len);
 }
 
 void samples_free(struct samples *samples) {
@@ -114,22 +121,6 @@ void selection_free(struct selection *selection) {
     free(selection->counts);
     free(selection->room);
     *selection = (struct selection){0};
-}
-
-/* A view of the samples that begin within the first `bytes`. */
-static struct samples first_samples(const struct samples *samples, size_t bytes) {
-    struct samples first = *samples;
-    size_t count = 0;
-    for (first.bytes.len = 0; first.bytes.len < bytes && count < samples_count(samples); count++)
-        first.bytes.len += samples_lengths(samples)[count];
-    first.lengths.len = count * sizeof(size_t);
-    return first;
-}
-
-bool train_codebook(struct codebook *book, struct str content, const struct samples *samples,
-                    enum codec_level level) {
-    struct samples first = first_samples(samples, BYTES_FOR_TABLES);
-    return content.len > 0 && codebook_build(book, content, &first, level);
 }
 
 static size_t length_compressed(struct codec *codec, const struct codebook *book, struct str value,

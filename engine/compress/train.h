@@ -11,6 +11,8 @@
 #include "engine/compress/codec.h"
 
 void samples_add(struct samples *samples, struct str value);
+/* Keeps those that begin within the first `bytes`, and frees the rest. */
+void samples_cut(struct samples *samples, size_t bytes);
 void samples_free(struct samples *samples);
 
 /* The choice of a dictionary's content, while it is being made. */
@@ -27,10 +29,6 @@ void selection_begin(struct selection *selection, const struct samples *samples,
 /* Returns false once it is done. The content is empty if memory ran out. */
 bool selection_step(struct selection *selection, const struct samples *samples);
 void selection_free(struct selection *selection);
-
-/* Makes a codebook with that content, for values like the samples. */
-bool train_codebook(struct codebook *book, struct str content, const struct samples *samples,
-                    enum codec_level level);
 
 /* What is left of the samples when each is compressed, as a fraction of their length. */
 double train_judge(struct codec *codec, const struct codebook *book, const struct samples *samples);
