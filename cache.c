@@ -166,7 +166,8 @@ static bool deliver(struct entry *entry, const struct get_req *req, struct cache
         compress_begin_read(entry);
     else if (req->with_value)
         value_read(entry->ctx, item, &hit->value);
-    item_note_access(entry->ctx, item, (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0));
+    item_note_access(entry->ctx, item,
+                     (req->peek ? 0 : MARK_FETCHED) | (hit->won ? MARK_TOKEN_SENT : 0));
     return expands;
 }
 

@@ -185,28 +185,28 @@ struct get_req {
 enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
                             struct cache_hit *hit);
 
-/* The quickest way to a plain hit on a prefetched key: its value is copied only once, from the item
- * to wherever the caller wants it.
+/* The quickest way to a hit on a prefetched key. Its value is copied only once, from the item to
+ * wherever the caller wants it.
  *
- * cache_glimpse() returns false unless the key's hint leads to a small, plain, live item. If it does,
- * `hit` describes that, and its value lies in the cache, where another thread may be changing it. The
- * caller copies what it needs, and must then call cache_confirm(). If that returns true, the copy is
- * good and the get has taken place. After a false from either, nothing has happened: the caller
- * throws its copy away, and calls cache_get(). */
+ * cache_glimpse() returns true if the key's hint leads to a small, plain, live item. The value of
+ * `hit` then lies in the cache, where another thread may be changing it. The caller copies what it
+ * needs, and must then call cache_confirm(). If that returns true, the copy is good and the get has
+ * taken place. After a false from either, nothing has happened: the caller throws its copy away,
+ * and calls cache_get(). */
+
+/* No value that is glimpsed is longer. */
+#define CACHE_GLIMPSE_MAX (4 * KB)
+
+/* What the first call passes on to the second. Only the engine looks inside. */
 struct cache_glimpse {
-    struct cache_hit hit;
-    /* The engine's: */
     struct item *item;
     uint32_t version;
     uint16_t history;
 };
 
-/* No glimpsed value is longer. */
-#define CACHE_GLIMPSE_MAX (4 * KB)
-
-bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key,
+bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key, struct cache_hit *hit,
                    struct cache_glimpse *glimpse);
-bool cache_confirm(struct cache_ctx *ctx, const struct cache_key *key,
+bool cache_confirm(struct cache_ctx *ctx, const struct cache_key *key, const struct cache_hit *hit,
                    const struct cache_glimpse *glimpse);
 
 /* A get with `touch`, for a caller that wants nothing of the item. */
@@ -235,9 +235,9 @@ struct store_req {
     uint32_t flags;
     int64_t exptime;
     uint64_t cas, new_cas;
-    bool compare;         /* store only if the item's CAS is `cas` */
-    bool accept_older;    /* or if that is higher, and then mark it stale */
-    bool create;          /* appending or prepending to nothing stores the value */
+    bool compare;      /* store only if the item's CAS is `cas` */
+    bool accept_older; /* or if that is higher, and then mark it stale */
+    bool create;       /* appending or prepending to nothing stores the value */
     /* If the store fails, remove the old value, as a failed set always does. */
     bool failure_deletes;
     bool binary_key;

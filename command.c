@@ -201,7 +201,7 @@ HOT_PATH static size_t decode_middle_keys(struct decoder *decoder, struct str *i
 }
 
 OUT_OF_LINE static enum decoded decode_key(struct decoder *decoder, struct str *input,
-                               struct request *request) {
+                                           struct request *request) {
     if (decoder->checked == 0) {
         struct str keys;
         bool complete;
@@ -240,7 +240,8 @@ static bool decode_sole_key(struct decoder *decoder, struct request *request, st
 }
 
 OUT_OF_LINE static enum decoded begin_key_list(struct decoder *decoder, struct str *input,
-                                   struct request *request, struct str keys, bool complete) {
+                                               struct request *request, struct str keys,
+                                               bool complete) {
     const struct command *command = request->command;
     struct str line = request->raw;
     struct str exptime = command->touches ? str_token(&keys) : STR("");

@@ -1,8 +1,7 @@
 #include "items.h"
 
-#include <stdlib.h>
-
 #include "base/check.h"
+#include "base/region.h"
 
 _Static_assert(sizeof(struct chain) == 16, "extras_size() counts on it");
 
@@ -237,6 +236,8 @@ void item_move_piece(struct item *item, const struct piece *piece, struct piece 
 #define STRIPE_MEMORY_MAX (512 * KB)
 
 struct stripes stripes;
+/* It comes zeroed, so that a very large cache starts without touching it all. */
+static struct region stripe_memory;
 
 bool stripes_init(size_t memory_limit) {
     size_t wanted = MAX(MIN(memory_limit / STRIPE_MEMORY_MIN, STRIPES_FOR_THREADS),
@@ -244,15 +245,16 @@ bool stripes_init(size_t memory_limit) {
     for (stripes.count = 1; stripes.count < wanted;)
         stripes.count *= 2;
     CHECK(stripes.count <= 1U << HASH_STRIPE_BITS);
-    stripes.all = aligned_alloc(CACHE_LINE, stripes.count * sizeof *stripes.all);
-    if (stripes.all)
-        memset(stripes.all, 0, stripes.count * sizeof *stripes.all);
+    size_t size = stripes.count * sizeof *stripes.all;
+    if (!region_reserve(&stripe_memory, size) || !region_extend(&stripe_memory, size))
+        return false;
+    stripes.all = (struct stripe *)stripe_memory.start;
     stripes.flush_epoch = 0;
-    return stripes.all != NULL;
+    return true;
 }
 
 void stripes_destroy(void) {
-    free(stripes.all);
+    region_free(&stripe_memory);
     stripes.all = NULL;
 }
 

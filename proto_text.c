@@ -83,22 +83,25 @@ HOT_PATH void text_get(struct session *session, struct request *request) {
 
 /* It leaves to text_get() all that is not usual: the growth of the reply's buffer too, and the end
  * of a command that is being timed. */
-HOT_PATH size_t text_serve_hits(struct session *session, const struct request *requests,
-                                size_t count) {
+OUT_OF_LINE HOT_PATH size_t text_serve_hits(struct session *session, const struct request *requests,
+                                            size_t count) {
     struct buf *out = &session->reply->bytes;
     if (!buf_reserve(out, GLIMPSED_HIT_MAX))
         return 0;
     char *at = out->data + out->len;
     const char *end = at + MIN(session->reply_limit - reply_size(session->reply),
                                out->cap - out->len - GLIMPSED_HIT_MAX + 1);
+    struct cache_ctx *ctx = session->ctx;
+    bool timed = session->timing.since_ns != 0;
     const struct request *request = requests;
-    for (; request < requests + count && request->run == text_get && at < end; request++) {
+    for (; request < requests + count && likely(request->run == text_get && at < end); request++) {
+        struct cache_hit hit;
         struct cache_glimpse glimpse;
-        if ((request->ends_list && unlikely(session->timing.since_ns != 0)) ||
-            !cache_glimpse(session->ctx, &request->key, &glimpse))
+        if (unlikely(timed && request->ends_list) ||
+            unlikely(!cache_glimpse(ctx, &request->key, &hit, &glimpse)))
             break;
-        char *after = format_hit(at, &glimpse.hit, false);
-        if (!cache_confirm(session->ctx, &request->key, &glimpse))
+        char *after = format_hit(at, &hit, false);
+        if (unlikely(!cache_confirm(ctx, &request->key, &hit, &glimpse)))
             break;
         at = request->ends_list ? str_copy(after, STR("END\r\n")) : after;
     }

@@ -76,8 +76,8 @@ struct protocol {
 
 extern const struct protocol text_protocol, binary_protocol;
 
-/* The handler of `get`, the commonest command, has a quicker form for a row of them. That serves the
- * requests at the start of these that are plain hits, and returns how many they are. */
+/* The handler of `get`, the commonest command, has a quicker form for a row of them. That serves
+ * the requests at the start of these that are plain hits, and returns how many they are. */
 request_handler text_get;
 size_t text_serve_hits(struct session *session, const struct request *requests, size_t count);
 

@@ -537,8 +537,9 @@ static void choose_groups(void) {
     }
     CHECK(group < STAT_GROUPS);
     for (size_t half = 0; half < COUNT_OF(slabs.group_by_half_size); half++)
-        slabs.group_by_half_size[half] =
-            2 * half > slabs.item_chunk_max ? (uint8_t)group : slabs.group[slabs_class_for(2 * half)];
+        slabs.group_by_half_size[half] = 2 * half > slabs.item_chunk_max
+                                             ? (uint8_t)group
+                                             : slabs.group[slabs_class_for(2 * half)];
 }
 
 /* The limit can be raised later, as far as the machine's memory if the address space allows. */

@@ -17,7 +17,8 @@
 /* Whether `a` and `b` agree in their first sixteen bytes, and in the sixteen at `offset`. */
 ALWAYS_INLINE bool match_twice(const char *a, const char *b, size_t offset) {
 #if defined(__SSE2__)
-    __m128i first = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)a), _mm_loadu_si128((const void *)b));
+    __m128i first =
+        _mm_cmpeq_epi8(_mm_loadu_si128((const void *)a), _mm_loadu_si128((const void *)b));
     __m128i second = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(a + offset)),
                                     _mm_loadu_si128((const void *)(b + offset)));
     return _mm_movemask_epi8(_mm_and_si128(first, second)) == UINT16_MAX;

@@ -106,7 +106,8 @@ void entry_forget(struct entry *entry);
 
 /* Sets those marks on the item, and with MARK_FETCHED its time of access too. The header is written
  * only if that changes it, so that a hot item stays shared between cores. */
-ALWAYS_INLINE void item_note_access(const struct cache_ctx *ctx, struct item *item, unsigned marks) {
+ALWAYS_INLINE void item_note_access(const struct cache_ctx *ctx, struct item *item,
+                                    unsigned marks) {
     if (marks & ~item->marks)
         item->marks |= marks;
     if (marks & MARK_FETCHED && seconds_since(ctx, item->stamp & ITEM_ACCESSED_MASK) > 0)

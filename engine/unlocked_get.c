@@ -4,7 +4,8 @@
 #include "engine/events.h"
 #include "engine/sizing.h"
 
-_Static_assert(CACHE_GLIMPSE_MAX >= SLAB_ITEM_CHUNK_MAX, "any item without a chain can be glimpsed");
+_Static_assert(CACHE_GLIMPSE_MAX >= SLAB_ITEM_CHUNK_MAX,
+               "any item without a chain can be glimpsed");
 
 /* An item with any other optional field is read under the lock. */
 #define USUAL_EXTRAS (EXTRA_FLAGS | EXTRA_SERIAL_HIGH)
@@ -28,7 +29,7 @@ static void unlock_after_recording(struct cache_ctx *ctx, struct stripe *stripe)
 /* Hits */
 
 static bool read_item(const struct cache_ctx *ctx, const struct cache_key *key,
-                      struct cache_glimpse *glimpse) {
+                      struct cache_hit *hit, struct cache_glimpse *glimpse) {
     const struct stripe *stripe = stripe_for(key->hash);
     struct slot slot = slot_of_hint(key->hint);
     glimpse->version = lock_version(&stripe->lock);
@@ -44,22 +45,21 @@ static bool read_item(const struct cache_ctx *ctx, const struct cache_key *key,
     struct str value = {extras.start + extras_size(extras.present), item->inline_length};
     size_t size = (size_t)(value.at - (const char *)item) + value.len;
     glimpse->history = *slot_history(slot);
-    glimpse->hit = (struct cache_hit){
-        .item = describe(ctx, key->name, &meta, (uint32_t)value.len, size),
-        .value = {.segment = value},
-        .earlier_expires = meta.expires,
-    };
+    hit->item = describe(ctx, key->name, &meta, (uint32_t)value.len, size);
+    hit->value = (struct cache_value){.segment = value};
+    hit->earlier_expires = meta.expires;
+    hit->won = false;
     /* The version is checked here too, so that the caller never copies a torn length. */
     return meta_fate(ctx, stripe, &meta) == LOOKUP_FOUND && likely(!(meta.marks & MARK_STALE)) &&
            likely(lock_is_at(&stripe->lock, glimpse->version));
 }
 
-bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key,
+bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key, struct cache_hit *hit,
                    struct cache_glimpse *glimpse) {
     if (unlikely(!key->hint) || !may_go_unlocked(ctx))
         return false;
     UNLOCKED_READS_BEGIN();
-    if (likely(read_item(ctx, key, glimpse)))
+    if (likely(read_item(ctx, key, hit, glimpse)))
         return true;
     UNLOCKED_READS_END();
     return false;
@@ -67,26 +67,26 @@ bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key,
 
 /* Takes the lock if the stripe is still as it was seen, and otherwise returns false. */
 static bool record_hit(struct cache_ctx *ctx, const struct cache_key *key,
-                       const struct cache_glimpse *glimpse) {
+                       const struct cache_item *item, const struct cache_glimpse *glimpse) {
     struct stripe *stripe = stripe_for(key->hash);
     if (unlikely(!lock_take_at(&stripe->lock, glimpse->version)))
         return false;
-    compress_note_read(ctx, glimpse->item, glimpse->history, glimpse->hit.item.length);
-    policy_hit(&ctx->tally, slot_history(slot_of_hint(key->hint)), glimpse->hit.item.size);
+    compress_note_read(ctx, glimpse->item, glimpse->history, item->length);
+    policy_hit(&ctx->tally, slot_history(slot_of_hint(key->hint)), item->size);
     item_note_access(ctx, glimpse->item, MARK_FETCHED);
     unlock_after_recording(ctx, stripe);
     return true;
 }
 
-bool cache_confirm(struct cache_ctx *ctx, const struct cache_key *key,
+bool cache_confirm(struct cache_ctx *ctx, const struct cache_key *key, const struct cache_hit *hit,
                    const struct cache_glimpse *glimpse) {
-    const struct cache_item *item = &glimpse->hit.item;
+    const struct cache_item *item = &hit->item;
     UNLOCKED_READS_END();
     if (history_is_current(glimpse->history) && item->fetched && item->idle == 0) {
         if (unlikely(!lock_is_at(&stripe_for(key->hash)->lock, glimpse->version)))
             return false;
         policy_count_current_hit(&ctx->tally, glimpse->history);
-    } else if (!record_hit(ctx, key, glimpse)) {
+    } else if (!record_hit(ctx, key, item, glimpse)) {
         return false;
     }
     group_inc(&ctx->stats, item->group, get_hits);
@@ -133,13 +133,12 @@ bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache
     if (!key.hint && search_finds_miss(ctx, &key))
         return true;
     struct cache_glimpse glimpse;
-    if (!cache_glimpse(ctx, &key, &glimpse))
+    if (!cache_glimpse(ctx, &key, hit, &glimpse))
         return false;
     if (req->with_value)
-        str_copy(ctx->value_buffer, glimpse.hit.value.segment);
-    if (!cache_confirm(ctx, &key, &glimpse))
+        str_copy(ctx->value_buffer, hit->value.segment);
+    if (!cache_confirm(ctx, &key, hit, &glimpse))
         return false;
-    *hit = glimpse.hit;
     hit->value.segment.at = ctx->value_buffer;
     *status = CACHE_OK;
     return true;

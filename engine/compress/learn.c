@@ -7,10 +7,9 @@
 #include "engine/compress/train.h"
 #include "engine/describe.h"
 
-/* Trials begin while some memory is still free, so that a dictionary is ready by the time that the
- * cache is full. That is an eighth of it, or in a small cache up to half: clients can store
- * FREE_WANTED while one trial lasts. */
-#define FREE_WANTED (16 * MB)
+/* Trials begin when only 1/FREE_SHARE of the memory is free, so that a dictionary is ready by the
+ * time the cache is full. */
+#define FREE_SHARE 8
 
 /* A dictionary's content is this fraction of the memory, within bounds. Past the upper one, values
  * shrink hardly any further. */
@@ -30,7 +29,8 @@
 
 /* Samples are items used within this many generations, as they show best what is stored now. */
 #define FRESH_AGE_MAX 4
-#define BUCKETS_PER_STEP 4
+#define BUCKETS_PER_STEP 64
+#define SAMPLED_PER_STEP (64 * KB)
 #define BUCKETS_PER_PASS (32 * 1024)
 
 /* "Left" is the compressed size divided by the plain size. A kind is compressed only if that is at
@@ -139,7 +139,9 @@ UNLOCKED_HINT static slot_set slots_of_this_pass(const struct bucket *bucket) {
  * sampling should go on. */
 static bool sample_some(struct cache_ctx *ctx, const struct kind *kind) {
     size_t end = MIN(assoc_bucket_count(), BUCKETS_PER_PASS);
-    for (size_t i = 0; i < BUCKETS_PER_STEP && trial.next_bucket < end; i++) {
+    size_t step_end = MIN(trial.next_bucket + BUCKETS_PER_STEP, end);
+    size_t enough = trial.training.bytes.len + SAMPLED_PER_STEP;
+    while (trial.next_bucket < step_end && trial.training.bytes.len < enough) {
         struct bucket *bucket = &table.buckets[trial.next_bucket++];
         FOR_EACH_SLOT (index, slots_of_this_pass(bucket))
             sample_slot(ctx, (struct slot){bucket, index}, kind);
@@ -175,8 +177,10 @@ static enum stage step_sampling(struct cache_ctx *ctx, struct kind *kind) {
 
 /* Kinds whose values look alike share a dictionary. A kind prefers the one that it has. */
 static enum stage step_judging_existing(struct cache_ctx *ctx, struct kind *kind) {
-    int number = trial.next_existing++;
-    if (dictionary_serves((unsigned)number, kind->id.access_class)) {
+    while (trial.next_existing < DICTIONARIES_MAX) {
+        int number = trial.next_existing++;
+        if (!dictionary_serves((unsigned)number, kind->id.access_class))
+            continue;
         double left = train_judge(&ctx->compress.codec, dictionary_codebook((unsigned)number),
                                   &trial.judging);
         double score = number == kind->dictionary ? left * BETTER_FACTOR : left;
@@ -184,9 +188,8 @@ static enum stage step_judging_existing(struct cache_ctx *ctx, struct kind *kind
             trial.existing = (struct verdict){number, left};
             trial.existing_score = score;
         }
-    }
-    if (trial.next_existing < DICTIONARIES_MAX)
         return JUDGING_EXISTING;
+    }
     if (!has_samples(SAMPLES_NEEDED))
         return DECIDING;
     selection_begin(&trial.selection, &trial.training,
@@ -213,7 +216,8 @@ static enum stage step_building(struct cache_ctx *ctx, struct kind *kind) {
 }
 
 /* The share of the kind's memory that the candidate saves, compared with the rival, after what it
- * takes itself. The kind is taken to keep its share of the cache, and to fill that with more items. */
+ * takes itself. The kind is taken to keep its share of the cache, and to fill that with more items.
+ */
 static double saving(const struct candidate *candidate, const struct candidate *rival) {
     double kind_memory = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
     double cost = (double)codebook_memory(&candidate->book) - (double)codebook_memory(&rival->book);
@@ -260,13 +264,12 @@ static enum stage step_deciding(struct cache_ctx *ctx, struct kind *kind) {
 
 /* Trials */
 
-static bool memory_is_running_out(void) {
-    size_t limit = (size_t)settings.maxbytes;
-    return slabs_room() <= CLAMP(FREE_WANTED, limit / 8, limit / 2);
+static bool memory_is_nearly_full(void) {
+    return slabs_room() * FREE_SHARE <= (size_t)settings.maxbytes;
 }
 
 static void begin_trial_if_due(void) {
-    const struct kind *kind = memory_is_running_out() ? demand_next_trial() : NULL;
+    const struct kind *kind = memory_is_nearly_full() ? demand_next_trial() : NULL;
     if (!kind)
         return;
     trial = (struct trial){.stage = SAMPLING,
@@ -288,7 +291,8 @@ static void continue_trial(struct cache_ctx *ctx) {
     };
     uint64_t began = clock_ns();
     struct kind *kind = demand_find(trial.kind);
-    bool still_wanted = kind && kind_equals(kind->id, trial.kind) && trial.epoch == dictionary_epoch();
+    bool still_wanted =
+        kind && kind_equals(kind->id, trial.kind) && trial.epoch == dictionary_epoch();
     trial.stage = still_wanted ? steps[trial.stage](ctx, kind) : IDLE;
     if (trial.stage == IDLE) {
         forget_trial();

@@ -26,7 +26,8 @@ void samples_add(struct samples *samples, struct str value) {
 
 void samples_cut(struct samples *samples, size_t bytes) {
     size_t count = 0;
-    for (samples->bytes.len = 0; samples->bytes.len < bytes && count < samples_count(samples); count++)
+    for (samples->bytes.len = 0; samples->bytes.len < bytes && count < samples_count(samples);
+         count++)
         samples->bytes.len += samples_lengths(samples)[count];
     samples->lengths.len = count * sizeof(size_t);
     if (count > 0)

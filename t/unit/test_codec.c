@@ -33,7 +33,8 @@ static bool train_on(struct codebook *out, const struct samples *samples) {
     selection_begin(&selection, samples, CONTENT);
     while (selection_step(&selection, samples))
         continue;
-    bool trained = selection.content.len > 0 && codebook_build(out, selection.content, samples, LEVEL_THOROUGH);
+    bool trained = selection.content.len > 0 &&
+                   codebook_build(out, selection.content, samples, LEVEL_THOROUGH);
     selection_free(&selection);
     return trained;
 }

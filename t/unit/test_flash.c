@@ -207,7 +207,7 @@ TEST(a_key_is_not_taken_for_another_with_its_fingerprint) {
     open_with_flash(4 * MB, 8 * MB);
     put(1, SIZE);
     move_all_to_flash();
-    struct cache_key twin = {STR("twin"), key_of(1)->hash};
+    struct cache_key twin = {.name = STR("twin"), .hash = key_of(1)->hash};
     struct store_req append = {.key = &twin, .value = STR("x"), .mode = STORE_APPEND};
     assert_int_equal(get_and_copy((struct get_req){.key = &twin}), CACHE_NOT_FOUND);
     assert_int_equal(cache_store(ctx, &append, &result), CACHE_NOT_STORED);

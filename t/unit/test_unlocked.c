@@ -43,6 +43,65 @@ TEST(a_hot_key_still_records_its_use_and_dies_in_time) {
     assert_false(has(2));
 }
 
+/* The key's name is in the caller's `id`. */
+static struct cache_key prefetched(const uint32_t *id) {
+    struct cache_key key = cache_key((struct str){(const char *)id, sizeof *id});
+    cache_prefetch(&(struct cache_key *){&key}, 1);
+    return key;
+}
+
+TEST(a_glimpse_counts_only_if_nothing_changed_before_it_is_confirmed) {
+    struct cache_hit hit;
+    struct cache_glimpse glimpse;
+    uint32_t id = 1;
+    open_cache(8 * MB);
+    put(id, 100);
+    for (int round = 0; round < 2; round++) { /* the key is cold, and then hot */
+        uint64_t hits = GROUP_COUNTED(get_hits);
+        struct cache_key key = prefetched(&id);
+        assert_true(cache_glimpse(ctx, &key, &hit, &glimpse));
+        put(id, 100);
+        assert_false(cache_confirm(ctx, &key, &hit, &glimpse));
+        assert_int_equal(GROUP_COUNTED(get_hits), hits);
+
+        assert_true(cache_glimpse(ctx, &key, &hit, &glimpse));
+        assert_true(cache_confirm(ctx, &key, &hit, &glimpse));
+        assert_str(hit.value.segment, value_of(id, 100));
+        assert_int_equal(GROUP_COUNTED(get_hits), hits + 1);
+        make_hot(id);
+    }
+}
+
+/* Meanwhile half of the keys go, other keys take their slots, and the table is rebuilt. */
+TEST(a_hint_that_is_out_of_date_misleads_no_operation) {
+    enum { HINTED = 2000, MORE = 30000 };
+    static uint32_t ids[HINTED];
+    static struct cache_key keys[HINTED];
+    open_cache(8 * MB);
+    put_range(0, HINTED, 50);
+    size_t with_hint = 0;
+    for (uint32_t id = 0; id < HINTED; id++) {
+        ids[id] = id;
+        keys[id] = prefetched(&ids[id]);
+        with_hint += keys[id].hint != NULL;
+    }
+    assert_true(with_hint > HINTED / 2);
+    for (uint32_t id = 0; id < HINTED; id += 2)
+        assert_int_equal(DELETE(id), CACHE_OK);
+    put_range(HINTED, MORE, 50);
+
+    for (uint32_t id = 0; id < HINTED; id++) {
+        bool kept = id % 2 == 1;
+        assert_int_equal(get_and_copy((struct get_req){.key = &keys[id]}),
+                         kept ? CACHE_OK : CACHE_NOT_FOUND);
+        if (kept)
+            assert_str(seen_value, value_of(id, 50));
+        assert_int_equal(cache_delete(ctx, &(struct delete_req){.key = &keys[id]}),
+                         kept ? CACHE_OK : CACHE_NOT_FOUND);
+    }
+    assert_int_equal(count_hits(HINTED, MORE), MORE);
+}
+
 static _Atomic bool writing;
 
 /* Each value is one byte over and over, which also gives its length and its flags. */
@@ -94,6 +153,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(a_hot_key_is_read_without_its_lock),
         CACHE_TEST(a_hot_key_still_records_its_use_and_dies_in_time),
+        CACHE_TEST(a_glimpse_counts_only_if_nothing_changed_before_it_is_confirmed),
+        CACHE_TEST(a_hint_that_is_out_of_date_misleads_no_operation),
         CACHE_TEST(a_value_that_is_being_overwritten_is_never_torn),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -16,7 +16,9 @@ void binary_request(struct wire *wire, enum binary_opcode opcode, struct packet 
 
 struct packet binary_read(struct wire *wire) {
     struct binary_header header = {0};
-    str_copy((char *)&header, wire_bytes(wire, sizeof(header)));
+    struct str bytes = wire_bytes(wire, sizeof(header));
+    if (bytes.len == sizeof(header))
+        memcpy(&header, bytes.at, sizeof(header));
     size_t key_length = be16toh(header.key_length);
     size_t value_offset = header.extras_length + key_length;
     size_t body_length = be32toh(header.body_length);
