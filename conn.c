@@ -23,8 +23,8 @@
 _Atomic int64_t conn_count;
 
 static size_t footprint(const struct conn *conn) {
-    return conn->in.kept.cap + upload_footprint(&conn->session.upload) +
-           reply_footprint(&conn->out);
+    return conn->busy->in.kept.cap + upload_footprint(&conn->busy->session.upload) +
+           reply_footprint(&conn->busy->out);
 }
 
 /* Ending a turn */
@@ -47,7 +47,7 @@ static int64_t timeout_for(const struct conn *conn) {
     case WAIT_INPUT:
         if (unlikely(conn->close_reason))
             return LINGER_MS;
-        if (unlikely(conn->session.upload.state == UPLOAD_IN_CACHE))
+        if (unlikely(conn->busy->session.upload.state == UPLOAD_IN_CACHE))
             return INBOX_UPLOAD_PAUSE_MS;
         return stall_check_interval(conn);
     case WAIT_OUTPUT:
@@ -69,7 +69,7 @@ static enum conn_state wait_for(struct conn *conn, enum wait_reason reason, shor
     conn->wait = reason;
     if (likely(reason != WAIT_DISK)) /* after which the reply will do it */
         stream_acknowledge(&conn->stream);
-    budget_record(&conn->claim, footprint(conn));
+    budget_record(&conn->busy->claim, footprint(conn));
     conn_note_wait(conn);
     return trigger_set(&conn->trigger, events, timeout_for(conn)) ? CONN_WAITING
                                                                   : out_of_memory(conn);
@@ -93,9 +93,9 @@ static enum conn_state go_on(struct conn *conn, enum conn_state next) {
 
 /* Asks the budget for `step` more bytes now, and for `rest` if it has to queue. */
 static bool may_take(struct conn *conn, size_t step, size_t rest) {
-    budget_record(&conn->claim, footprint(conn));
-    bool was_queued = conn->claim.state == CLAIM_QUEUED;
-    bool given = budget_request(&conn->claim, step, rest);
+    budget_record(&conn->busy->claim, footprint(conn));
+    bool was_queued = conn->busy->claim.state == CLAIM_QUEUED;
+    bool given = budget_request(&conn->busy->claim, step, rest);
     stat_add(conn->worker->stats, buffer_waits, !given && !was_queued);
     return given;
 }
@@ -108,7 +108,7 @@ static short event_wanted(ssize_t outcome) {
 /* Reading */
 
 static enum conn_state after_empty_read(struct conn *conn, ssize_t outcome, enum conn_state again) {
-    if (conn->in.kept.failed)
+    if (conn->busy->in.kept.failed)
         return out_of_memory(conn);
     if (outcome == 0 || outcome == STREAM_FAILED)
         return close_for(conn, outcome == 0 ? "normal" : "error");
@@ -125,10 +125,10 @@ static enum conn_state await_input(struct conn *conn, enum conn_state state) {
 }
 
 static enum conn_state state_read(struct conn *conn) {
-    struct inbox *in = &conn->in;
+    struct inbox *in = &conn->busy->in;
     ssize_t count;
     if (likely(!inbox_is_long(in))) {
-        count = inbox_read(in, &conn->stream, conn->worker->input, budget_room(&conn->claim));
+        count = inbox_read(in, &conn->stream, conn->worker->input, budget_room(&conn->busy->claim));
     } else {
         size_t growth = inbox_growth(in);
         if (growth > 0 && !may_take(conn, growth, growth))
@@ -143,18 +143,19 @@ static enum conn_state state_read(struct conn *conn) {
 /* An upload in the cache moves to a buffer if its client stalls, and must not have to wait then. So
  * it goes to the cache only if the budget has room for all of it. */
 static enum conn_state begin_upload(struct conn *conn) {
-    struct session *session = &conn->session;
+    struct session *session = &conn->busy->session;
     struct missing_value value = session->missing;
-    struct str input = inbox_bytes(&conn->in);
+    struct str input = inbox_bytes(&conn->busy->in);
     size_t missing = value.offset + value.length - input.len;
-    session_begin_upload(session, input,
-                         budget_is_ample(value.length) &&
-                             inbox_favours_cache(&conn->in, &conn->stream, value.length, missing));
+    session_begin_upload(
+        session, input,
+        budget_is_ample(value.length) &&
+            inbox_favours_cache(&conn->busy->in, &conn->stream, value.length, missing));
     if (session->upload.state == UPLOAD_NONE)
         return CONN_RUN;
     stat_add(conn->worker->stats, direct_uploads, session->upload.state == UPLOAD_IN_CACHE);
-    inbox_truncate(&conn->in, value.offset);
-    if (conn->in.kept.failed || session->upload.buffer.failed)
+    inbox_truncate(&conn->busy->in, value.offset);
+    if (conn->busy->in.kept.failed || session->upload.buffer.failed)
         return out_of_memory(conn);
     return go_on(conn, CONN_UPLOAD);
 }
@@ -172,13 +173,13 @@ static bool enlarge_upload(struct conn *conn, struct upload *upload) {
 }
 
 static enum conn_state state_upload(struct conn *conn) {
-    struct upload *upload = &conn->session.upload;
+    struct upload *upload = &conn->busy->session.upload;
     if (upload_is_out_of_room(upload) && !enlarge_upload(conn, upload))
         return suspend(conn, WAIT_BUFFER, CONN_UPLOAD);
     if (upload->buffer.failed)
         return out_of_memory(conn);
     ssize_t count =
-        inbox_read_upload(&conn->in, &conn->stream, upload, conn->worker->input,
+        inbox_read_upload(&conn->busy->in, &conn->stream, upload, conn->worker->input,
                           budget_is_ample(INBOX_SHARED_BYTES) ? SIZE_MAX : INBOX_HEAD_BYTES);
     if (count <= 0)
         return after_empty_read(conn, count, CONN_UPLOAD);
@@ -193,7 +194,7 @@ static enum conn_state state_upload(struct conn *conn) {
  * A client that is being closed gets LINGER_MS of it: closing with input unread would reset the
  * connection, and the client might lose the error line. */
 static enum conn_state state_discard(struct conn *conn) {
-    inbox_keep(&conn->in, 0);
+    inbox_keep(&conn->busy->in, 0);
     ssize_t count =
         stream_read(&conn->stream, &(struct iovec){conn->worker->input, INBOX_SHARED_BYTES}, 1);
     bool ended = count == 0 || count == STREAM_FAILED;
@@ -207,8 +208,8 @@ static enum conn_state state_discard(struct conn *conn) {
 /* Running */
 
 static enum conn_state begin_closing(struct conn *conn) {
-    conn->close_reason = conn->session.at_fault ? "error" : "normal";
-    if (!conn->session.at_fault && inbox_bytes(&conn->in).len == 0)
+    conn->close_reason = conn->busy->session.at_fault ? "error" : "normal";
+    if (!conn->busy->session.at_fault && inbox_bytes(&conn->busy->in).len == 0)
         return CONN_CLOSED;
     stream_finish(&conn->stream);
     return CONN_DISCARD;
@@ -216,7 +217,7 @@ static enum conn_state begin_closing(struct conn *conn) {
 
 /* Once all replies are sent, the connection waits for whatever its session does. */
 static enum conn_state after_sending(struct conn *conn) {
-    struct session *session = &conn->session;
+    struct session *session = &conn->busy->session;
     const struct wait *wait = &session->client.wait;
     switch (wait->reason) {
     case WAIT_INPUT:
@@ -231,7 +232,7 @@ static enum conn_state after_sending(struct conn *conn) {
     case WAIT_MEMORY:
         return suspend(conn, WAIT_MEMORY, CONN_RUN);
     case WAIT_EVENTS:
-        inbox_keep(&conn->in, 0);
+        inbox_keep(&conn->busy->in, 0);
         return wait_for(conn, WAIT_EVENTS, EV_READ, CONN_DISCARD);
     case WAIT_NONE:
         return begin_closing(conn);
@@ -257,8 +258,8 @@ static ssize_t send_reply(struct conn *conn, struct reply *reply) {
 
 /* A job whose work needs no reply goes on meanwhile. */
 static enum conn_state await_output(struct conn *conn, ssize_t outcome) {
-    conn->unacknowledged = stream_unsent(&conn->stream);
-    if (session_work(&conn->session))
+    conn->busy->unacknowledged = stream_unsent(&conn->stream);
+    if (session_work(&conn->busy->session))
         return yield(conn, CONN_WRITE);
     return wait_for(conn, WAIT_OUTPUT, event_wanted(outcome), CONN_WRITE);
 }
@@ -266,88 +267,89 @@ static enum conn_state await_output(struct conn *conn, ssize_t outcome) {
 /* A connection that waits for the disk alone keeps its grant and its reads, or it might never have
  * both at once. That wait always ends. In any other, it gives up what it does not use. */
 static void settle_after_run(struct conn *conn) {
-    struct cache_client *client = &conn->session.client;
-    if (unlikely(client->wait.reason == WAIT_DISK) && reply_size(&conn->out) == 0)
+    struct cache_client *client = &conn->busy->session.client;
+    if (unlikely(client->wait.reason == WAIT_DISK) && reply_size(&conn->busy->out) == 0)
         return;
-    budget_settle(&conn->claim, footprint(conn));
+    budget_settle(&conn->busy->claim, footprint(conn));
     if (unlikely(cache_client_has_reads(client)))
         cache_client_pause(conn->worker->ctx, client);
 }
 
 static enum conn_state state_run(struct conn *conn) {
     struct worker *worker = conn->worker;
-    struct session *session = &conn->session;
+    struct session *session = &conn->busy->session;
     struct reply *reply = &worker->reply;
     conn->progress_ms = cache_begin(worker->ctx, &session->client);
     if (session->client.wait.reason == WAIT_INPUT)
         store_relaxed(&conn->last_request_ms, conn->progress_ms);
     store_relaxed(&conn->state_name, "conn_parse_cmd");
-    struct str input = inbox_bytes(&conn->in);
-    session_run(session, &input, budget_room(&conn->claim));
-    inbox_keep(&conn->in, input.len);
+    struct str input = inbox_bytes(&conn->busy->in);
+    session_run(session, &input, budget_room(&conn->busy->claim));
+    inbox_keep(&conn->busy->in, input.len);
 
-    bool failed = conn->in.kept.failed || reply->bytes.failed;
+    bool failed = conn->busy->in.kept.failed || reply->bytes.failed;
     ssize_t sent = !failed && reply_size(reply) > 0 ? send_reply(conn, reply) : 0;
     if (unlikely(reply_size(reply) > 0) && !failed && sent != STREAM_FAILED)
-        reply_move(reply, worker->ctx, &conn->out);
+        reply_move(reply, worker->ctx, &conn->busy->out);
     reply_clear(reply, worker->ctx);
     settle_after_run(conn);
 
-    if (unlikely(failed || conn->out.bytes.failed))
+    if (unlikely(failed || conn->busy->out.bytes.failed))
         return out_of_memory(conn);
     if (unlikely(sent == STREAM_FAILED))
         return close_for(conn, "error");
-    if (likely(reply_size(&conn->out) == 0))
+    if (likely(reply_size(&conn->busy->out) == 0))
         return after_sending(conn);
-    conn->filled_ms = conn->progress_ms;
+    conn->busy->filled_ms = conn->progress_ms;
     return await_output(conn, sent);
 }
 
 /* Writing what the socket did not take at first */
 
 static enum conn_state state_write(struct conn *conn) {
-    ssize_t sent = send_reply(conn, &conn->out);
+    ssize_t sent = send_reply(conn, &conn->busy->out);
     if (sent == STREAM_FAILED)
         return close_for(conn, "error");
     if (sent > 0)
         stall_note_reading(conn, clock_ms());
-    if (reply_size(&conn->out) > 0)
+    if (reply_size(&conn->busy->out) > 0)
         return await_output(conn, sent);
-    reply_free(&conn->out, conn->worker->ctx);
-    budget_settle(&conn->claim, footprint(conn));
+    reply_free(&conn->busy->out, conn->worker->ctx);
+    budget_settle(&conn->busy->claim, footprint(conn));
     /* Reading ahead may have added input, and a waker may have been called. So the session is asked
      * again what it waits for. */
-    return conn->session.closing ? begin_closing(conn) : go_on(conn, CONN_RUN);
+    return conn->busy->session.closing ? begin_closing(conn) : go_on(conn, CONN_RUN);
 }
 
 /* Most clients write a whole get line before they read. If its replies fill the socket while its
  * end is still to come, both sides would wait for ever. So we take in the rest of the line. */
 static bool must_read_ahead(const struct conn *conn) {
-    struct str kept = inbox_bytes(&conn->in);
-    return session_in_long_line(&conn->session) &&
+    struct str kept = inbox_bytes(&conn->busy->in);
+    return session_in_long_line(&conn->busy->session) &&
            (stream_unread(&conn->stream) > 0 || stream_has_buffered(&conn->stream)) &&
            !memchr(kept.at, '\n', kept.len);
 }
 
 /* A line is granted half of the budget, once. */
 static bool line_is_too_long(const struct conn *conn) {
-    return claim_is_granted(&conn->claim) && inbox_growth(&conn->in) > budget_room(&conn->claim) &&
-           conn->in.kept.len >= (size_t)settings.buffer_memory / 2;
+    return claim_is_granted(&conn->busy->claim) &&
+           inbox_growth(&conn->busy->in) > budget_room(&conn->busy->claim) &&
+           conn->busy->in.kept.len >= (size_t)settings.buffer_memory / 2;
 }
 
 static enum conn_state state_read_ahead(struct conn *conn) {
-    size_t growth = inbox_growth(&conn->in);
+    size_t growth = inbox_growth(&conn->busy->in);
     if (line_is_too_long(conn))
         return CONN_WRITE;
     if (growth > 0 && !may_take(conn, growth, MAX(growth, (size_t)settings.buffer_memory / 2)))
         return wait_for(conn, WAIT_BUFFER, EV_WRITE, CONN_WRITE);
-    ssize_t count = inbox_append(&conn->in, &conn->stream);
+    ssize_t count = inbox_append(&conn->busy->in, &conn->stream);
     if (count == STREAM_FAILED)
         return after_empty_read(conn, count, CONN_READ_AHEAD);
     if (count <= 0)
         return CONN_WRITE;
     conn->progress_ms = clock_ms();
-    struct str kept = inbox_bytes(&conn->in);
+    struct str kept = inbox_bytes(&conn->busy->in);
     if (memchr(kept.at + kept.len - count, '\n', (size_t)count))
         return CONN_WRITE;
     return stream_has_buffered(&conn->stream)
@@ -365,24 +367,26 @@ static void drive(struct conn *conn, enum conn_state state) {
         [CONN_RUN] = state_run,     [CONN_READ_AHEAD] = state_read_ahead,
         [CONN_WRITE] = state_write, [CONN_DISCARD] = state_discard,
     };
-    if (state == CONN_WAITING)
-        return;
-    conn->wait = WAIT_NONE;
-    conn->steps = 0;
+    if (state != CONN_WAITING) {
+        conn->wait = WAIT_NONE;
+        conn->steps = 0;
+    }
     while (state < CONN_PARKED)
         state = states[state](conn);
     if (state == CONN_PARKED)
-        parking_add(&conn->worker->parking, &conn->session, &conn->in.fresh);
+        parking_add(&conn->worker->parking, &conn->busy->session, &conn->busy->in.fresh);
     else if (state == CONN_CLOSED)
         conn_close(conn);
+    else
+        busy_end_if_idle(conn);
 }
 
 /* An upload in the cache has had no event for a moment. */
 static enum conn_state on_upload_pause(struct conn *conn) {
-    if (!inbox_upload_has_stalled(&conn->in, &conn->stream))
+    if (!inbox_upload_has_stalled(&conn->busy->in, &conn->stream))
         return conn->state;
-    upload_move_to_buffer(&conn->session.upload, conn->worker->ctx);
-    return conn->session.upload.buffer.failed
+    upload_move_to_buffer(&conn->busy->session.upload, conn->worker->ctx);
+    return conn->busy->session.upload.buffer.failed
                ? out_of_memory(conn)
                : wait_for(conn, WAIT_INPUT, conn->trigger.events, conn->state);
 }
@@ -392,12 +396,12 @@ static enum conn_state on_timeout(struct conn *conn) {
         return CONN_CLOSED;
     if (conn->wait == WAIT_MEMORY)
         return stream_is_broken(&conn->stream) ? close_for(conn, "error") : CONN_RUN;
-    if (conn->wait == WAIT_INPUT && conn->session.upload.state == UPLOAD_IN_CACHE)
+    if (conn->wait == WAIT_INPUT && conn->busy->session.upload.state == UPLOAD_IN_CACHE)
         return on_upload_pause(conn);
     if (conn->wait == WAIT_BUFFER && conn->state != CONN_WRITE)
         return stream_is_broken(&conn->stream) ? close_for(conn, "error") : CONN_WAITING;
     bool holds_back_line = conn->state == CONN_WRITE && must_read_ahead(conn);
-    if (holds_back_line && conn->claim.state != CLAIM_QUEUED && !line_is_too_long(conn))
+    if (holds_back_line && conn->busy->claim.state != CLAIM_QUEUED && !line_is_too_long(conn))
         return CONN_READ_AHEAD;
     const char *reason = stall_check(conn, holds_back_line && line_is_too_long(conn));
     return reason ? close_for(conn, reason) : CONN_WAITING;
@@ -414,7 +418,9 @@ static void on_event(int fd, short what, void *context) {
     struct conn *conn = context;
     if (unlikely(conn->wait == WAIT_NONE || conn->wait == WAIT_TURN))
         return; /* It is about to run anyway. */
-    if (unlikely(what == EV_TIMEOUT))
+    if (unlikely(!busy_begin(conn)))
+        drive(conn, out_of_memory(conn));
+    else if (unlikely(what == EV_TIMEOUT))
         drive(conn, on_timeout(conn));
     else if (likely(waits_for_socket(conn)))
         drive(conn, conn->state);
@@ -431,7 +437,7 @@ static void on_wakeup(struct wakeup *wakeup) {
 }
 
 static void on_unparked(struct session *session) {
-    drive(CONTAINER_OF(session, struct conn, session), CONN_RUN);
+    drive(CONTAINER_OF(session, struct busy, session)->conn, CONN_RUN);
 }
 
 /* From any thread. */
@@ -455,38 +461,32 @@ void conn_open(struct worker *worker, const struct arrival *arrival) {
     }
     *conn = (struct conn){.worker = worker,
                           .stream = stream,
-                          .claim = {.waker = &conn->waker},
+                          .saved = saved_session_new(arrival->listener->protocol),
                           .waker = {wake_conn},
                           .listener = arrival->listener,
                           .peer = arrival->peer,
                           .state_name = "conn_new_cmd",
                           .last_request_ms = clock_ms()};
     trigger_init(&conn->trigger, worker->base, stream.fd, on_event, conn);
-    session_init(&conn->session, worker->ctx, &worker->reply, stream.fd, &conn->waker,
-                 arrival->listener->protocol);
-    conn->session.peer = &conn->peer;
     pthread_mutex_lock(&worker->conns_lock);
     list_append(&worker->conns, &conn->link);
     pthread_mutex_unlock(&worker->conns_lock);
     stat_inc(worker->stats, total_connections);
     stat_inc(worker->stats, curr_connections);
     conn_announce(conn);
-    drive(conn, CONN_READ); /* the first request is often there already */
+    /* The first request is often there already. */
+    drive(conn, busy_begin(conn) ? CONN_READ : out_of_memory(conn));
 }
 
 static void conn_close(struct conn *conn) {
     struct worker *worker = conn->worker;
-    /* After these two, nobody can call its waker. */
-    session_end(&conn->session);
-    budget_settle(&conn->claim, 0);
+    busy_abandon(conn);
     wakeups_remove(&worker->wakeups, &conn->wakeup);
     trigger_end(&conn->trigger);
     conn_announce(conn);
     pthread_mutex_lock(&worker->conns_lock);
     list_remove(&worker->conns, &conn->link);
     pthread_mutex_unlock(&worker->conns_lock);
-    buf_free(&conn->in.kept);
-    reply_free(&conn->out, worker->ctx);
     stat_add(worker->stats, curr_connections, -(uint64_t)1);
     conn_count--;
     stream_close(&conn->stream);
@@ -505,6 +505,7 @@ bool conns_init(struct worker *worker) {
 }
 
 void conns_free(struct worker *worker) {
+    busy_pool_free(&worker->busy_pool);
     parking_free(&worker->parking);
     wakeups_free(&worker->wakeups);
     reply_free(&worker->reply, worker->ctx);

@@ -1,7 +1,6 @@
 /* conn.h: a client's connection. One worker owns it for life, and makes every call here. */
 #pragma once
 
-#include "net/budget.h"
 #include "net/listen.h"
 #include "net/trigger.h"
 #include "worker.h"
@@ -25,17 +24,15 @@ struct conn {
     enum conn_state state; /* where it resumes */
     enum wait_reason wait; /* why it stopped; WAIT_NONE while it runs or is parked */
     unsigned steps;        /* in this turn */
-    int unacknowledged;    /* bytes in the socket's send queue when we last looked */
+    bool is_known_to_read; /* it has been seen to take bytes well after its socket filled */
     uint64_t progress_ms;  /* when the client last sent or took bytes, or stopped waiting for us */
-    uint64_t filled_ms;    /* when a reply last filled its socket */
-    bool is_known_to_read; /* it has been seen to take bytes well after that */
     const char *close_reason;
-
     struct stream stream;
-    struct inbox in;
-    struct session session;
-    struct reply out; /* what the socket has not taken */
-    struct claim claim;
+
+    /* NULL while it is idle. The two fields after it count only then. */
+    struct busy *busy;
+    struct saved_session saved;
+    struct habits habits;
 
     struct trigger trigger;
     struct waker waker;

@@ -19,14 +19,50 @@ struct daemon_services daemon_services;
  * its pages on every call, however few the requests. */
 static _Thread_local struct request thread_requests[CACHE_BATCH];
 
+struct saved_session saved_session_new(enum protocol_choice protocol) {
+    struct saved_session saved = {.logged_in = !auth_required()};
+    if (protocol != PROTOCOL_AUTO)
+        saved.protocol = protocol == PROTOCOL_BINARY ? &binary_protocol : &text_protocol;
+    return saved;
+}
+
+void saved_session_end(struct saved_session *saved) {
+    auth_end(&saved->login);
+}
+
+void session_load(struct session *session, const struct saved_session *saved, int id,
+                  struct waker *waker) {
+    session->protocol = saved->protocol;
+    session->login = saved->login;
+    session->rights = saved->rights;
+    session->logged_in = saved->logged_in;
+    session->client.id = id;
+    session->client.waker = waker;
+}
+
+static bool is_between_requests(const struct session *session) {
+    const struct decoder *decoder = &session->decoder;
+    const struct wait *wait = &session->client.wait;
+    return decoder->skip == 0 && !decoder->skip_line && !decoder->key_list && !session->job &&
+           session->upload.state == UPLOAD_NONE && session->missing.length == 0 &&
+           wait->reason == WAIT_INPUT && wait->since_ms == 0 && !session->timing.waited_for &&
+           !session->closing && !cache_client_has_reads(&session->client);
+}
+
+bool session_save(struct session *session, struct saved_session *saved) {
+    if (unlikely(!is_between_requests(session)))
+        return false;
+    cache_client_end(session->ctx, &session->client);
+    *saved = (struct saved_session){session->protocol, session->login, session->rights,
+                                    session->logged_in};
+    return true;
+}
+
 void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int id,
                   struct waker *waker, enum protocol_choice protocol) {
-    *session = (struct session){.ctx = ctx,
-                                .reply = reply,
-                                .client = {.id = id, .waker = waker, .wait = {WAIT_INPUT}},
-                                .logged_in = !auth_required()};
-    if (protocol != PROTOCOL_AUTO)
-        session->protocol = protocol == PROTOCOL_BINARY ? &binary_protocol : &text_protocol;
+    struct saved_session start = saved_session_new(protocol);
+    *session = (struct session){.ctx = ctx, .reply = reply, .client.wait = {WAIT_INPUT}};
+    session_load(session, &start, id, waker);
 }
 
 static void end_job(struct session *session) {
@@ -38,7 +74,7 @@ static void end_job(struct session *session) {
 void session_end(struct session *session) {
     end_job(session);
     upload_end(&session->upload, session->ctx);
-    auth_end(session);
+    auth_end(&session->login);
     cache_client_end(session->ctx, &session->client);
 }
 

@@ -74,6 +74,24 @@ void session_init(struct session *session, struct cache_ctx *ctx, struct reply *
                   struct waker *waker, enum protocol_choice protocol);
 void session_end(struct session *session);
 
+/* All that a session remembers between requests. While its client is idle, this can stand in for
+ * it, and the session can serve another. */
+struct saved_session {
+    const struct protocol *protocol;
+    struct login *login;
+    const struct rights *rights;
+    bool logged_in;
+};
+
+struct saved_session saved_session_new(enum protocol_choice protocol);
+void saved_session_end(struct saved_session *saved);
+
+/* Returns false, and does nothing, if the session is in the middle of a request. */
+bool session_save(struct session *session, struct saved_session *saved);
+/* Into a session that is new, or has just been saved. */
+void session_load(struct session *session, const struct saved_session *saved, int id,
+                  struct waker *waker);
+
 /* Runs the complete requests at the start of `input`, moves `input` past them, and adds their
  * replies to the session's. The caller keeps the rest, and passes it again. A value longer than
  * `room` waits for buffer space. Returns what the session waits for, or WAIT_NONE if it is

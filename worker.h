@@ -5,6 +5,7 @@
 #include <event2/event.h>
 #include <pthread.h>
 
+#include "net/busy.h"
 #include "net/disk.h"
 #include "net/parking.h"
 #include "net/wakeups.h"
@@ -23,6 +24,7 @@ struct worker {
     pthread_mutex_t conns_lock;
     struct list conns;
 
+    struct busy_pool busy_pool;
     struct wakeups wakeups;
     struct parking parking;
     struct disk disk;

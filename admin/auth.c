@@ -138,13 +138,13 @@ static void drop_cyrus_task(struct login *login) {
     login->cyrus = NULL;
 }
 
-void auth_end(struct session *session) {
-    if (!session->login)
+void auth_end(struct login **login) {
+    if (!*login)
         return;
-    drop_cyrus_task(session->login);
-    buf_free(&session->login->name);
-    free(session->login);
-    session->login = NULL;
+    drop_cyrus_task(*login);
+    buf_free(&(*login)->name);
+    free(*login);
+    *login = NULL;
 }
 
 /* Ends any earlier login. False if there is no memory for another. */

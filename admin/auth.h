@@ -48,4 +48,4 @@ const struct rights *auth_rights(const struct session *session);
 /* Brings the rights of a session that has a `login` up to date with a reload of the grants. */
 void auth_refresh(struct session *session);
 
-void auth_end(struct session *session);
+void auth_end(struct login **login);

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from figures import Failure, Figure, at_most, times
+from figures import NO_WORSE, Failure, Figure, at_most, times
 from hits import replay
 from lab import BOTH, OURS, TEN_MILLION, Lab, Workload
 from server import MB, Server, seconds_until
@@ -162,7 +162,7 @@ def idle_connections(lab: Lab) -> Iterator[Figure]:
         return (after - before) * MB / IDLE_CONNECTIONS
 
     ours, stock = each_server(lab, f"-c {IDLE_CONNECTIONS + 500}", bytes_each)
-    yield Figure(f"{IDLE_CONNECTIONS:,} idle connections", "B each", ours, stock, at_most(1024))
+    yield Figure(f"{IDLE_CONNECTIONS:,} idle connections", "B each", ours, stock, NO_WORSE)
 
 
 WORKLOADS: dict[str, Workload] = {

@@ -18,7 +18,7 @@ void conn_announce(const struct conn *conn) {
 }
 
 static const char *name_of_wait(const struct conn *conn) {
-    const struct session *session = &conn->session;
+    const struct session *session = &conn->busy->session;
     if (conn->close_reason)
         return "conn_closing";
     switch (conn->wait) {

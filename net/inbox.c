@@ -35,7 +35,8 @@ void inbox_truncate(struct inbox *inbox, size_t count) {
 /* Where the next bytes go in the shared buffer: behind the place for those that are kept. */
 static struct iovec shared_room(const struct inbox *inbox, char *shared, size_t most) {
     size_t kept = inbox_bytes(inbox).len;
-    size_t room = likely(inbox->expects_small) ? INBOX_SHARED_BYTES - kept : INBOX_HEAD_BYTES;
+    size_t room =
+        likely(inbox->habits.expects_small) ? INBOX_SHARED_BYTES - kept : INBOX_HEAD_BYTES;
     return (struct iovec){shared + kept, MIN(room, most)};
 }
 
@@ -56,7 +57,7 @@ ssize_t inbox_read(struct inbox *inbox, struct stream *stream, char shared[INBOX
     if (count > 0) {
         join_in_shared(inbox, shared, (size_t)count);
         /* The CRLF after a large value may come by itself, and is no sign of a small request. */
-        inbox->expects_small |= count > (ssize_t)sizeof "\r\n";
+        inbox->habits.expects_small |= count > (ssize_t)sizeof "\r\n";
     }
     return count;
 }
@@ -90,7 +91,7 @@ ssize_t inbox_append(struct inbox *inbox, struct stream *stream) {
 bool inbox_favours_cache(const struct inbox *inbox, const struct stream *stream, size_t length,
                          size_t missing) {
     return length >= LARGE_BYTES && missing >= length / 2 &&
-           (inbox->sender != SENDER_UNKNOWN || stream_unread(stream) >= missing);
+           (inbox->habits.sender != SENDER_UNKNOWN || stream_unread(stream) >= missing);
 }
 
 /* How many bytes the socket should gather before it wakes us. Half of what is missing saves most
@@ -99,7 +100,7 @@ bool inbox_favours_cache(const struct inbox *inbox, const struct stream *stream,
 static size_t bytes_worth_waking_for(const struct inbox *inbox, const struct stream *stream,
                                      const struct upload *upload, size_t just_read) {
     size_t half = upload_missing(upload) / 2;
-    bool streaming = upload->state == UPLOAD_IN_CACHE && inbox->sender == SENDER_STEADY &&
+    bool streaming = upload->state == UPLOAD_IN_CACHE && inbox->habits.sender == SENDER_STEADY &&
                      !stream->tls && MIN(just_read, half) > TCP_SEGMENT_MAX;
     return streaming ? half : 0;
 }
@@ -112,7 +113,7 @@ ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upl
     size_t listed = 0;
     for (size_t i = 0; i < segment_count; i++)
         listed += segments[i].iov_len;
-    inbox->expects_small = upload->length < LARGE_BYTES;
+    inbox->habits.expects_small = upload->length < LARGE_BYTES;
     if (listed == missing)
         segments[segment_count++] = shared_room(inbox, shared, most);
 
@@ -121,15 +122,15 @@ ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upl
     upload_advance(upload, MIN(bytes, missing));
     if (bytes > missing)
         join_in_shared(inbox, shared, bytes - missing);
-    if (bytes >= missing && !inbox->expects_small && inbox->sender == SENDER_UNKNOWN)
-        inbox->sender = SENDER_STEADY;
+    if (bytes >= missing && !inbox->habits.expects_small && inbox->habits.sender == SENDER_UNKNOWN)
+        inbox->habits.sender = SENDER_STEADY;
     stream_wake_at(stream, bytes_worth_waking_for(inbox, stream, upload, bytes));
     return count;
 }
 
 bool inbox_upload_has_stalled(struct inbox *inbox, struct stream *stream) {
     bool stalled = stream_unread(stream) == 0;
-    inbox->sender = stalled ? SENDER_UNKNOWN : SENDER_SLOW;
+    inbox->habits.sender = stalled ? SENDER_UNKNOWN : SENDER_SLOW;
     stream_wake_at(stream, 0);
     return stalled;
 }

@@ -23,12 +23,17 @@ enum sender {
     SENDER_SLOW,    /* it does not stall, but we must read its bytes as they come */
 };
 
+/* What is known of how a client sends. It outlasts the inbox. */
+struct habits {
+    enum sender sender;
+    bool expects_small; /* as its last request was; if not, a read takes only a head */
+};
+
 struct inbox {
     struct str fresh; /* the input, while it is in the shared buffer; `kept` is empty then */
     struct buf kept;  /* its `failed` says that memory ran out */
     size_t consumed;  /* bytes at the start of `kept` that are done with */
-    enum sender sender;
-    bool expects_small; /* as its last request was; if not, a read takes only a head */
+    struct habits habits;
 };
 
 static inline struct str inbox_bytes(const struct inbox *inbox) {

@@ -4,6 +4,7 @@ libprotocol_a_SOURCES += net/datagram.c net/datagram.h
 # All that serving a connection needs, which the C tests link too.
 connection_sources = \
 	conn.c conn.h worker.h net/address.c net/address.h net/budget.c net/budget.h \
+	net/busy.c net/busy.h \
 	net/conn_report.c net/conn_report.h net/inbox.c net/inbox.h net/listen.c net/listen.h \
 	net/parking.c net/parking.h net/stall.c net/stall.h net/stream.c net/stream.h net/tls.h \
 	net/endpoint.c net/endpoint.h net/trigger.c net/trigger.h net/wakeups.c net/wakeups.h

@@ -11,7 +11,7 @@
 #define IN_FLIGHT_MS 500
 
 int64_t stall_check_interval(const struct conn *conn) {
-    if (unlikely(conn->wait == WAIT_OUTPUT || claim_is_large(&conn->claim)))
+    if (unlikely(conn->wait == WAIT_OUTPUT || claim_is_large(&conn->busy->claim)))
         return STALL_CHECK_MS;
     int64_t idle_seconds = load_relaxed(&settings.idle_timeout);
     return idle_seconds > 0 ? idle_seconds * 1000 : NO_TIMEOUT;
@@ -19,34 +19,34 @@ int64_t stall_check_interval(const struct conn *conn) {
 
 void stall_note_reading(struct conn *conn, uint64_t now_ms) {
     conn->progress_ms = now_ms;
-    conn->is_known_to_read |= now_ms >= conn->filled_ms + IN_FLIGHT_MS;
+    conn->is_known_to_read |= now_ms >= conn->busy->filled_ms + IN_FLIGHT_MS;
 }
 
 /* The kernel reports a socket as writable only when much of its queue has gone. The queue's length
  * shows smaller steps. */
 static bool has_taken_bytes(struct conn *conn) {
-    int before = conn->unacknowledged;
-    conn->unacknowledged = stream_unsent(&conn->stream);
-    return conn->unacknowledged < before;
+    int before = conn->busy->unacknowledged;
+    conn->busy->unacknowledged = stream_unsent(&conn->stream);
+    return conn->busy->unacknowledged < before;
 }
 
 static uint64_t patience_ms(const struct conn *conn) {
-    bool is_reader = reply_size(&conn->out) > 0;
-    return is_reader && (conn->is_known_to_read || !claim_is_granted(&conn->claim))
+    bool is_reader = reply_size(&conn->busy->out) > 0;
+    return is_reader && (conn->is_known_to_read || !claim_is_granted(&conn->busy->claim))
                ? READER_STALL_MS
                : STALL_MS;
 }
 
 /* A connection that is itself queued for the budget is held back by us, not by its client. */
 static bool keeps_others_waiting(const struct conn *conn, uint64_t now) {
-    return (claim_is_large(&conn->claim) && conn->claim.state != CLAIM_QUEUED &&
+    return (claim_is_large(&conn->busy->claim) && conn->busy->claim.state != CLAIM_QUEUED &&
             budget_has_waiters()) ||
-           (reply_has_pins(&conn->out) && cache_needs_pinned_memory(now));
+           (reply_has_pins(&conn->busy->out) && cache_needs_pinned_memory(now));
 }
 
 const char *stall_check(struct conn *conn, bool line_too_long) {
     uint64_t now = clock_ms();
-    if (reply_size(&conn->out) > 0 && has_taken_bytes(conn))
+    if (reply_size(&conn->busy->out) > 0 && has_taken_bytes(conn))
         stall_note_reading(conn, now);
     uint64_t stalled_ms = now - conn->progress_ms;
     uint64_t idle_ms = (uint64_t)settings.idle_timeout * 1000;

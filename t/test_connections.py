@@ -224,8 +224,7 @@ def test_noise_neither_kills_nor_hangs_it(daemon):
 
 @pytest.mark.slow
 @pytest.mark.skipif(SANITIZED, reason="measures memory")
-@pytest.mark.skipif(b"ld-musl" in MEMCACHED.read_bytes(), reason="musl's malloc makes it 1.1 KB")
-def test_idle_connections_cost_under_1_kb_each(start):
+def test_idle_connections_cost_under_half_a_kb_each(start):
     count, hard_limit = 15_000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if hard_limit < count + 1000:
         pytest.skip("the hard limit on open files is too low")
@@ -239,7 +238,7 @@ def test_idle_connections_cost_under_1_kb_each(start):
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             sock.sendall(b"mn\r\n")
             assert sock.recv(4) == b"MN\r\n"
-        assert daemon.rss() - before < count * KB
+        assert daemon.rss() - before < count * KB / 2
 
 
 def overfill(daemon, client):
