@@ -68,13 +68,10 @@ static const struct listener *add_listener(int fd, struct listener style) {
         listener->transport = type == SOCK_DGRAM ? TRANSPORT_UDP : TRANSPORT_TCP;
         address_describe(&bound.ip, type == SOCK_DGRAM ? "udp" : "tcp", &listener->name);
     }
-    if (listener->transport == TRANSPORT_TCP) { /* accepted sockets inherit these */
-        listen_prepare_tcp(fd);
-        /* The first reply carries the first acknowledgement, which saves a packet. */
-        setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
-    } else if (listener->transport == TRANSPORT_UDP) {
+    if (listener->transport == TRANSPORT_TCP)
+        listen_prepare_tcp(fd); /* accepted sockets inherit it */
+    else if (listener->transport == TRANSPORT_UDP)
         prepare_for_datagrams(fd, &listener->address);
-    }
     struct listener **last = &listeners;
     while (*last)
         last = &(*last)->next;
@@ -230,6 +227,10 @@ bool listen_open(void) {
         if (listener->transport != TRANSPORT_UDP && !listener->adopted &&
             listen(listener->fd, (int)settings.tcp_backlog) != 0)
             return log_failure("cannot listen on %s: %m", listener->name.data);
+        /* A connection's first reply carries its first acknowledgement, which saves a packet. This
+         * must follow listen(), which undoes it. */
+        if (listener->transport == TRANSPORT_TCP)
+            setsockopt(listener->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
     }
     return true;
 }
