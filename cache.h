@@ -81,7 +81,7 @@ uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client);
 /* What cache_begin() last returned. */
 uint64_t cache_now_ms(const struct cache_ctx *ctx);
 
-/* The client has gone, perhaps in the middle of a wait. */
+/* The client is idle; or it has gone, perhaps in the middle of a wait. */
 void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 
 /* Keys */

@@ -278,7 +278,6 @@ static void settle_after_run(struct conn *conn) {
 static enum conn_state state_run(struct conn *conn) {
     struct worker *worker = conn->worker;
     struct session *session = &conn->busy->session;
-    struct reply *reply = &worker->reply;
     conn->progress_ms = cache_begin(worker->ctx, &session->client);
     if (session->client.wait.reason == WAIT_INPUT)
         store_relaxed(&conn->last_request_ms, conn->progress_ms);
@@ -286,7 +285,12 @@ static enum conn_state state_run(struct conn *conn) {
     struct str input = inbox_bytes(&conn->busy->in);
     session_run(session, &input, budget_room(&conn->busy->claim));
     inbox_keep(&conn->busy->in, input.len);
+    return CONN_SEND;
+}
 
+static enum conn_state state_send(struct conn *conn) {
+    struct worker *worker = conn->worker;
+    struct reply *reply = &worker->reply;
     bool failed = conn->busy->in.kept.failed || reply->bytes.failed;
     ssize_t sent = !failed && reply_size(reply) > 0 ? send_reply(conn, reply) : 0;
     if (unlikely(reply_size(reply) > 0) && !failed && sent != STREAM_FAILED)
@@ -363,9 +367,13 @@ static void conn_close(struct conn *conn);
 
 static void drive(struct conn *conn, enum conn_state state) {
     static enum conn_state (*const states[])(struct conn *) = {
-        [CONN_READ] = state_read,   [CONN_UPLOAD] = state_upload,
-        [CONN_RUN] = state_run,     [CONN_READ_AHEAD] = state_read_ahead,
-        [CONN_WRITE] = state_write, [CONN_DISCARD] = state_discard,
+        [CONN_READ] = state_read,
+        [CONN_UPLOAD] = state_upload,
+        [CONN_RUN] = state_run,
+        [CONN_SEND] = state_send,
+        [CONN_READ_AHEAD] = state_read_ahead,
+        [CONN_WRITE] = state_write,
+        [CONN_DISCARD] = state_discard,
     };
     if (state != CONN_WAITING) {
         conn->wait = WAIT_NONE;
@@ -436,8 +444,16 @@ static void on_wakeup(struct wakeup *wakeup) {
         drive(conn, conn->state);
 }
 
-static void on_unparked(struct session *session) {
-    drive(CONTAINER_OF(session, struct busy, session)->conn, CONN_RUN);
+static struct conn *conn_of(struct session *session) {
+    return CONTAINER_OF(session, struct busy, session)->conn;
+}
+
+static void run_parked(struct session *session) {
+    state_run(conn_of(session));
+}
+
+static void send_parked(struct session *session) {
+    drive(conn_of(session), CONN_SEND);
 }
 
 /* From any thread. */
@@ -501,7 +517,7 @@ void conn_close_all(struct worker *worker) {
 bool conns_init(struct worker *worker) {
     pthread_mutex_init(&worker->conns_lock, NULL);
     return wakeups_init(&worker->wakeups, worker->base, on_wakeup) &&
-           parking_init(&worker->parking, worker->base, on_unparked);
+           parking_init(&worker->parking, worker->base, run_parked, send_parked);
 }
 
 void conns_free(struct worker *worker) {

@@ -5,11 +5,12 @@
 #include "net/trigger.h"
 #include "worker.h"
 
-/* conn.c has a function for each of the first six. */
+/* conn.c has a function for each of the first seven. */
 enum conn_state {
     CONN_READ,       /* read requests */
     CONN_UPLOAD,     /* read a large value */
-    CONN_RUN,        /* run requests, and send their replies */
+    CONN_RUN,        /* run requests */
+    CONN_SEND,       /* send their replies */
     CONN_WRITE,      /* send what the socket did not take then */
     CONN_READ_AHEAD, /* the same, while reading the rest of a very long line */
     CONN_DISCARD,    /* drop the input of a watcher, or of a client that is being closed */
@@ -29,7 +30,7 @@ struct conn {
     const char *close_reason;
     struct stream stream;
 
-    /* NULL while it is idle. The two fields after it count only then. */
+    /* NULL while it is idle. `saved` and `habits` are valid only then. */
     struct busy *busy;
     struct saved_session saved;
     struct habits habits;

@@ -174,8 +174,16 @@ static void set_extra32(struct item *item, enum item_extra extra, uint32_t value
         memcpy(item_extra(item, extra), &value, sizeof value);
 }
 
+/* The compiler would write only the byte that holds the marks. The next read of the length, which
+ * shares that byte, would then wait until the whole value has been written too. */
+static void set_marks(struct item *item, unsigned marks) {
+    const size_t offset = offsetof(struct item, key_length) + 1;
+    struct item both = {.inline_length = item->inline_length, .marks = marks};
+    memcpy((char *)item + offset, (char *)&both + offset, sizeof(uint16_t));
+}
+
 void item_set_meta(struct item *item, const struct item_meta *meta) {
-    item->marks = meta->marks;
+    set_marks(item, meta->marks);
     item->expires = (uint32_t)meta->expires;
     item_set_stamp(item, meta->serial, meta->accessed);
     set_extra32(item, EXTRA_FLAGS, meta->flags);

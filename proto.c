@@ -15,9 +15,19 @@
 
 struct daemon_services daemon_services;
 
-/* The batch that the thread is working on. It is not on the stack, whose guard would touch each of
- * its pages on every call, however few the requests. */
+/* Requests that have been decoded and not run. */
+struct batch {
+    struct request *requests;
+    size_t count;
+    struct decoder decoder_before;
+    struct str rest; /* of the input */
+};
+
+/* The batch that the thread is working on, and those of sessions_prepare(). They are not on the
+ * stack, whose guard would touch each of their pages on every call, however few the requests. */
 static _Thread_local struct request thread_requests[CACHE_BATCH];
+static _Thread_local struct request prepared_requests[CACHE_BATCH];
+static _Thread_local struct batch prepared_batches[CACHE_BATCH];
 
 struct saved_session saved_session_new(enum protocol_choice protocol) {
     struct saved_session saved = {.logged_in = !auth_required()};
@@ -190,6 +200,15 @@ static size_t decode_batch(struct session *session, struct str *input, struct re
     return count;
 }
 
+static void fill_batch(struct session *session, struct str input, struct batch *batch,
+                       size_t most) {
+    batch->decoder_before = session->decoder;
+    batch->rest = input;
+    /* A login changes how the next request is decoded. */
+    batch->count =
+        decode_batch(session, &batch->rest, batch->requests, session->logged_in ? most : 1);
+}
+
 HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
     struct cache_key *keys[CACHE_BATCH];
     size_t key_count = 0;
@@ -258,27 +277,32 @@ OUT_OF_LINE static void read_ahead(struct session *session, const struct request
     cache_read_ahead(session->ctx, keys, key_count);
 }
 
-/* Returns false if there was no complete request. */
-static bool run_batch(struct session *session, struct str *input) {
-    struct request *requests = thread_requests;
-    const struct decoder decoder_before = session->decoder;
-    const struct str input_before = *input;
-    /* A login changes how the next request is decoded. */
-    size_t count = decode_batch(session, input, requests, session->logged_in ? CACHE_BATCH : 1);
-    hash_and_prefetch(requests, count);
-
-    size_t done = run_requests(session, requests, count);
+static void run_batch(struct session *session, struct str *input, const struct batch *batch) {
+    size_t done = run_requests(session, batch->requests, batch->count);
     if (unlikely(session->client.wait.reason == WAIT_DISK))
-        read_ahead(session, requests + done, count - done);
-    if (done < count) { /* Put the rest back, by decoding only those that are done. */
-        session->decoder = decoder_before;
-        *input = input_before;
-        decode_batch(session, input, requests, done);
+        read_ahead(session, batch->requests + done, batch->count - done);
+    if (likely(done == batch->count)) {
+        *input = batch->rest;
+    } else { /* Put the rest back, by decoding only those that are done. */
+        session->decoder = batch->decoder_before;
+        decode_batch(session, input, batch->requests, done);
         session->missing.length = 0;
     }
     if (done > 0 && unlikely(session->upload.state != UPLOAD_NONE))
         upload_end(&session->upload, session->ctx);
-    return count > 0;
+}
+
+/* Returns false if there was no complete request. */
+static bool run_next_batch(struct session *session, struct str *input) {
+    struct batch own = {.requests = thread_requests};
+    const struct batch *batch = session->prepared ? session->prepared : &own;
+    session->prepared = NULL;
+    if (batch == &own) {
+        fill_batch(session, *input, &own, CACHE_BATCH);
+        hash_and_prefetch(own.requests, own.count);
+    }
+    run_batch(session, input, batch);
+    return batch->count > 0;
 }
 
 static enum wait_reason run_turn(struct session *session, struct str *input) {
@@ -290,7 +314,7 @@ static enum wait_reason run_turn(struct session *session, struct str *input) {
             end_job(session);
             timing_end_job(session);
         }
-        if (!session->closing && (input->len == 0 || !run_batch(session, input)))
+        if (!session->closing && (input->len == 0 || !run_next_batch(session, input)))
             return WAIT_INPUT;
         if (session->closing || session->client.wait.reason != WAIT_NONE)
             return session->client.wait.reason;
@@ -298,17 +322,40 @@ static enum wait_reason run_turn(struct session *session, struct str *input) {
     return input->len == 0 && !session->job ? WAIT_INPUT : WAIT_TURN;
 }
 
+/* Before anything is decoded in a turn. */
+static void begin_decoding(struct session *session) {
+    session->missing.length = 0;
+    if (session->login)
+        auth_refresh(session);
+}
+
 enum wait_reason session_run(struct session *session, struct str *input, size_t room) {
     session->client.room = room;
     session->reply_limit = MIN(room, REPLY_BYTES_MAX);
     session->client.wait.reason = WAIT_NONE;
-    session->missing.length = 0;
-    if (session->login)
-        auth_refresh(session);
+    if (!session->prepared)
+        begin_decoding(session);
     timing_begin_turn(session);
     enum wait_reason reason = run_turn(session, input);
     timing_end_turn(session, reason);
+    CHECK(!session->prepared);
     return session->client.wait.reason = reason;
+}
+
+size_t sessions_prepare(struct session *const *sessions, const struct str *inputs, size_t count) {
+    size_t prepared = 0, used = 0;
+    /* A session that got only a few places would have to fetch the rest of its keys by itself. */
+    for (; prepared < MIN(count, CACHE_BATCH) && used <= CACHE_BATCH / 2; prepared++) {
+        struct session *session = sessions[prepared];
+        struct batch *batch = &prepared_batches[prepared];
+        batch->requests = prepared_requests + used;
+        begin_decoding(session);
+        fill_batch(session, inputs[prepared], batch, CACHE_BATCH - used);
+        session->prepared = batch;
+        used += batch->count;
+    }
+    hash_and_prefetch(prepared_requests, used);
+    return prepared;
 }
 
 bool session_work(struct session *session) {
@@ -319,32 +366,16 @@ bool session_work(struct session *session) {
     return job->work(job, session);
 }
 
-/* Looking ahead */
-
-/* Decodes the first request and leaves it to be decoded again. False if it is incomplete. */
-static bool peek(struct session *session, struct str input, struct request *request) {
-    const struct decoder before = session->decoder;
-    bool complete = decode_batch(session, &input, request, 1) > 0;
-    session->decoder = before;
-    return complete;
-}
-
 void session_begin_upload(struct session *session, struct str input, bool to_cache) {
     struct request request = {0};
+    struct batch batch = {.requests = &request};
     session->missing.length = 0;
-    peek(session, input, &request);
+    fill_batch(session, input, &batch, 1);
+    session->decoder = batch.decoder_before; /* The request will be decoded again. */
     if (session->missing.length == 0) /* It is refused by now, as when a setting has changed. */
         return;
     cache_begin(session->ctx, &session->client);
     upload_begin(&session->upload, session->ctx, &request.store,
                  str_skip(input, session->missing.offset), to_cache);
     session->missing.length = 0;
-}
-
-void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count) {
-    struct request *requests = thread_requests;
-    size_t decoded = 0;
-    for (size_t i = 0; i < count; i++)
-        decoded += peek(sessions[i], inputs[i], &requests[decoded]);
-    hash_and_prefetch(requests, decoded);
 }

@@ -14,6 +14,7 @@
 #include "upload.h"
 
 union address;
+struct batch;
 struct command;
 struct login;
 struct protocol;
@@ -50,6 +51,8 @@ struct missing_value {
     size_t length; /* 0 if no value is missing */
 };
 
+/* A session serves one client after another. So a field that is added here must be saved, or be set
+ * in each turn, or keep session_save() from succeeding. */
 struct session {
     struct cache_ctx *ctx;           /* the thread's */
     struct reply *reply;             /* the thread's */
@@ -57,6 +60,7 @@ struct session {
     struct cache_client client;      /* with what the session waits for */
     size_t reply_limit;              /* this turn ends when the reply has so many bytes */
     struct decoder decoder;
+    const struct batch *prepared; /* by sessions_prepare(), or NULL */
     struct missing_value missing; /* when it waits for input */
     struct upload upload;         /* the first request's value, which the input then leaves out */
     struct job *job;
@@ -105,9 +109,11 @@ bool session_work(struct session *session);
  * that part from the input, fills the upload, and only then runs the session again. */
 void session_begin_upload(struct session *session, struct str input, bool to_cache);
 
-/* Starts to fetch what the first request of each input will need; for sessions of one thread that
- * wait for input, and at most CACHE_BATCH. Only a hint. */
-void sessions_prefetch(struct session *const *sessions, const struct str *inputs, size_t count);
+/* Decodes the inputs of several sessions as one batch, so that their keys are prefetched together.
+ * They belong to one thread, and wait for input, and none of the inputs is empty. Returns how many
+ * of the first it has taken, which is at least one. Each of those must be run, with that same
+ * input, before the next call. */
+size_t sessions_prepare(struct session *const *sessions, const struct str *inputs, size_t count);
 
 /* Appends " client=ADDRESS" and " user=NAME", as far as they are known. */
 void session_describe(const struct session *session, struct buf *out);

@@ -81,8 +81,8 @@ HOT_PATH void text_get(struct session *session, struct request *request) {
     retrieve(session, request, false, false);
 }
 
-/* It leaves to text_get() all that is not usual: the growth of the reply's buffer too, and the end
- * of a command that is being timed. */
+/* Stops at a request that is no plain hit, or that ends a timed command, or whose reply might not
+ * fit the buffer. */
 OUT_OF_LINE HOT_PATH size_t text_serve_hits(struct session *session, const struct request *requests,
                                             size_t count) {
     struct buf *out = &session->reply->bytes;

@@ -116,8 +116,8 @@ ALWAYS_INLINE struct str str_token(struct str *rest) {
     return (struct str){start, (size_t)(at - start)};
 }
 
-/* The first `most` of those at once; returns how many there are. It is quicker if it may read on
- * past the text, and it does so up to `readable_end`. */
+/* Splits `text` at spaces into at most `most` tokens, and returns how many. It is quicker if it may
+ * read on past the text, and it does so up to `readable_end`. */
 size_t str_split(struct str text, const char *readable_end, struct str *tokens, size_t most);
 
 /* Decimal digits and nothing else; false if there are none or the number does not fit. */

@@ -40,7 +40,7 @@ static bool read_item(const struct cache_ctx *ctx, const struct cache_key *key,
     struct extras extras = item_extras(item);
     if (unlikely(extras.present & ~USUAL_EXTRAS))
         return false;
-    extras.present &= USUAL_EXTRAS;
+    extras.present &= USUAL_EXTRAS; /* No change, but the compiler then drops the rarer fields. */
     struct item_meta meta = item_meta_with(item, extras);
     struct str value = {extras.start + extras_size(extras.present), item->inline_length};
     size_t size = (size_t)(value.at - (const char *)item) + value.len;
@@ -113,7 +113,8 @@ static bool record_miss(struct cache_ctx *ctx, const struct cache_key *key, uint
     return true;
 }
 
-/* Gives the key a hint, or else records its miss. Returns whether it did that. */
+/* Returns true if the key is absent and its miss has been recorded. Sets the hint if it is present.
+ */
 static bool search_finds_miss(struct cache_ctx *ctx, struct cache_key *key) {
     const struct stripe *stripe = stripe_for(key->hash);
     uint32_t version = lock_version(&stripe->lock);
@@ -121,12 +122,13 @@ static bool search_finds_miss(struct cache_ctx *ctx, struct cache_key *key) {
     struct slot slot = assoc_find_unlocked(stripe, version, key->hash, key->name);
     UNLOCKED_READS_END();
     key->hint = slot.bucket ? slot_as_hint(slot) : NULL;
-    return !slot.bucket && may_go_unlocked(ctx) && record_miss(ctx, key, version);
+    return !slot.bucket && record_miss(ctx, key, version);
 }
 
 bool unlocked_get(struct cache_ctx *ctx, const struct get_req *req, struct cache_hit *hit,
                   enum cache_status *status) {
-    if (req->touch | req->create | req->recache | req->peek | req->uncounted)
+    if ((req->touch | req->create | req->recache | req->peek | req->uncounted) ||
+        !may_go_unlocked(ctx))
         return false;
     struct cache_key key = *req->key;
     *status = CACHE_NOT_FOUND;

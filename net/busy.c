@@ -4,7 +4,7 @@
 
 #include "conn.h"
 
-/* As many as are in use at once while no client has to wait. */
+/* Enough for a full parking, and for the connection that is being read. */
 #define POOLED_MAX (PARKED_MAX + 1)
 
 static struct busy *take(struct worker *worker) {

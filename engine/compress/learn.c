@@ -24,8 +24,9 @@
 #define SAMPLE_MAX CODEC_KEPT_MAX
 /* zstd's entropy tables are as good from this much as from all of the samples. */
 #define BYTES_FOR_TABLES (96 * KB)
-/* For so many samples to train on, there is one more to judge with. */
+/* One sample is kept for judging per this many for training. */
 #define JUDGING_SHARE 4
+#define JUDGING_MAX (192 * KB) /* so that judging is one short step */
 
 /* Samples are items used within this many generations, as they show best what is stored now. */
 #define FRESH_AGE_MAX 4
@@ -121,7 +122,8 @@ static void sample_slot(struct cache_ctx *ctx, struct slot slot, const struct ki
     stripe_unlock(stripe);
     if (compress_expand_copy(ctx, &value) != CODEC_OK)
         return;
-    bool judges = samples_count(&trial.judging) * JUDGING_SHARE < samples_count(&trial.training);
+    bool judges = samples_count(&trial.judging) * JUDGING_SHARE < samples_count(&trial.training) &&
+                  trial.judging.bytes.len < JUDGING_MAX;
     samples_add(judges ? &trial.judging : &trial.training,
                 (struct str){value.bytes.at, MIN(value.bytes.len, SAMPLE_MAX)});
 }
@@ -215,9 +217,8 @@ static enum stage step_building(struct cache_ctx *ctx, struct kind *kind) {
     return built ? JUDGING_NEW : DECIDING;
 }
 
-/* The share of the kind's memory that the candidate saves, compared with the rival, after what it
- * takes itself. The kind is taken to keep its share of the cache, and to fill that with more items.
- */
+/* The fraction of the kind's memory that is saved by using `candidate` in place of `rival`, less
+ * the extra memory of its codebook. */
 static double saving(const struct candidate *candidate, const struct candidate *rival) {
     double kind_memory = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
     double cost = (double)codebook_memory(&candidate->book) - (double)codebook_memory(&rival->book);
@@ -251,6 +252,9 @@ static bool beats_existing(const struct candidate *candidate) {
 }
 
 static enum stage step_deciding(struct cache_ctx *ctx, struct kind *kind) {
+    int existing = trial.existing.dictionary;
+    if (existing != NO_DICTIONARY && !dictionary_serves((unsigned)existing, kind->id.access_class))
+        trial.existing = (struct verdict){NO_DICTIONARY, 1}; /* It was retired during the trial. */
     struct verdict verdict = trial.existing;
     if (beats_existing(&trial.best)) {
         int number = dictionary_add(ctx, &trial.best.book, trial.kind.access_class, trial.epoch);
