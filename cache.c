@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "engine/compress/requests.h"
 #include "engine/events.h"
+#include "engine/evict.h"
 #include "engine/operation.h"
 #include "engine/unlocked_get.h"
 #include "engine/value.h"
@@ -364,6 +365,8 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     count_store(&entry, req, status, group);
     ANNOUNCE(&entry, EVENT_STORE, .status = status, .group = group, .store = req);
     close_after_change(&entry);
+    if (entry.added)
+        evict_ahead(ctx, req->value.len);
     if (unlikely(status == CACHE_TOO_LARGE))
         log_too_large(req);
     return status;

@@ -48,7 +48,8 @@ struct slab_class {
     uint32_t per_page;
     uint32_t cache_depth;
     uint64_t page_count;
-    uint64_t free_count; /* in the partial pages */
+    uint64_t free_count;    /* in the partial pages */
+    uint64_t draining_free; /* and in those that are draining */
 } __attribute__((aligned(CACHE_LINE)));
 
 struct slab_geometry slabs;
@@ -295,8 +296,10 @@ static void return_chunk(struct slab_class *cls, void *chunk) {
     uint32_t number = slabs_page_of(chunk);
     struct page *page = &pages[number];
     push_free(page, chunk);
-    if (page->draining)
+    if (page->draining) {
+        cls->draining_free++;
         return;
+    }
     if (page->free_count > 1) {
         cls->free_count++;
         if (page->free_count < cls->per_page)
@@ -416,12 +419,20 @@ static bool withdraw_page(unsigned index, struct page_view *view) {
         }
         delist_page(cls, emptiest);
         pages[emptiest].draining = true;
+        cls->draining_free += pages[emptiest].free_count;
         *view = slabs_view(emptiest);
     }
     unlock_class(cls);
     if (possible)
         recall(index, index + 1);
     return possible;
+}
+
+bool slabs_have_spare(void) {
+    uint64_t any = 0;
+    for (unsigned word = 0; word < COUNT_OF(spare_classes); word++)
+        any |= load_relaxed(&spare_classes[word]);
+    return any != 0;
 }
 
 bool slabs_drain_begin(bool desperate, struct page_view *page) {
@@ -449,6 +460,7 @@ bool slabs_drain_end(const struct page_view *page) {
     recall(page->cls, page->cls + 1);
     pthread_mutex_lock(&cls->lock);
     pages[number].draining = false;
+    cls->draining_free -= pages[number].free_count;
     bool emptied = settle_page(cls, number);
     unlock_class(cls);
     return emptied;
@@ -481,7 +493,8 @@ size_t slabs_pooled_pages(void) {
 struct class_usage slabs_usage(unsigned index) {
     struct slab_class *cls = &classes[index];
     pthread_mutex_lock(&cls->lock);
-    struct class_usage usage = {cls->page_count, cls->page_count * cls->per_page, cls->free_count};
+    struct class_usage usage = {cls->page_count, cls->page_count * cls->per_page,
+                                cls->free_count + cls->draining_free};
     pthread_mutex_unlock(&cls->lock);
     for (struct chunk_cache *cache = all_caches; cache; cache = cache->next)
         usage.free_chunks = MIN(usage.free_chunks + count_cached(cache, index), usage.chunks);

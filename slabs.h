@@ -98,6 +98,8 @@ void slabs_recall_all(void);
 bool slabs_drain_begin(bool desperate, struct page_view *page);
 void slabs_drain_chunk(const struct page_view *page, void *chunk);
 bool slabs_drain_end(const struct page_view *page);
+/* Whether there seems to be such a class; takes no lock. */
+bool slabs_have_spare(void);
 
 /* The budget. Pages get what is left of the limit after the memory set aside for these uses. */
 enum aside_use { ASIDE_TABLE, ASIDE_DICTIONARIES, ASIDE_FLASH, ASIDE_USES };

@@ -52,24 +52,20 @@ ALWAYS_INLINE void prefetch(const void *address, enum intent intent) {
         prefetch_to_read(address);
 }
 
-/* With no branch on `size`, which is often unpredictable: the last line is asked for repeatedly. */
-ALWAYS_INLINE void prefetch_at_most(const char *start, size_t size, size_t most,
-                                    enum intent intent) {
-#pragma GCC unroll 17
-    for (size_t offset = 0; offset <= most; offset += CACHE_LINE)
-        prefetch(start + MIN(offset, size - 1), intent);
-}
-
-/* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over in a longer
- * run. */
-ALWAYS_INLINE void prefetch_bytes(const void *start, size_t size, enum intent intent) {
+/* Starts to fetch the cache lines of `size` bytes. The hardware's prefetcher takes over after the
+ * first kilobyte. A loop would end at a point that the processor cannot predict, so the last line
+ * is asked for again and again instead. */
+ALWAYS_INLINE void prefetch_bytes(const void *bytes, size_t size, enum intent intent) {
+    const char *start = bytes;
     if (size <= 2 * CACHE_LINE) {
         prefetch(start, intent);
-        prefetch((const char *)start + size / 2, intent);
-        prefetch((const char *)start + size - 1, intent);
-    } else {
-        prefetch_at_most(start, size, KB, intent);
+        prefetch(start + size / 2, intent);
+        prefetch(start + size - 1, intent);
+        return;
     }
+#pragma GCC unroll 17
+    for (size_t offset = 0; offset <= KB; offset += CACHE_LINE)
+        prefetch(start + MIN(offset, size - 1), intent);
 }
 
 /* For an atomic whose value orders nothing else. */

@@ -79,16 +79,17 @@ bool entry_reclaim(struct entry *entry, bool by_crawler) {
 }
 
 void entry_evict(struct entry *entry) {
+    struct item_meta meta = item_meta(entry->item);
     if (entry_reclaim(entry, false))
         return;
     struct stats *stats = &entry->ctx->stats;
     unsigned group = item_group(item_plain_size(entry->item));
-    uint32_t idle = seconds_since(entry->ctx, item_meta(entry->item).accessed);
+    uint32_t idle = seconds_since(entry->ctx, meta.accessed);
     group_inc(stats, group, evictions);
     store_relaxed(&entry->ctx->last_evictions[group],
                   (uint64_t)entry->ctx->now_seconds << 32 | idle);
-    group_add(stats, group, evicted_nonzero, item_expires(entry->item) != NEVER);
-    group_add(stats, group, evicted_unfetched, !(entry->item->marks & MARK_FETCHED));
+    group_add(stats, group, evicted_nonzero, meta.expires != NEVER);
+    group_add(stats, group, evicted_unfetched, !(meta.marks & MARK_FETCHED));
     if (events_wanted(EVENT_EVICT))
         events_note(entry->ctx, entry->item, (struct cache_event){.kind = EVENT_EVICT});
     if (unlikely(reserve_count > 0))

@@ -29,6 +29,10 @@
 /* Small items go a few at a time, so that the next stores find room at their first try. */
 #define FREED_PER_STEP 512
 
+/* Stores make room ahead of need while fewer pages than this are free. */
+#define PAGES_KEPT_FREE 2
+#define STEPS_AHEAD_MAX 8
+
 static _Atomic size_t hand;
 
 /* Finding victims, without locks */
@@ -57,7 +61,8 @@ ALWAYS_INLINE slot_set items_under_threshold(const struct bucket *bucket, uint32
     return low & bucket_items(bucket);
 }
 
-/* Queues the slot's item unless it is protected, and prefetches what its eviction will write. */
+/* Queues the slot's item unless it is protected. It prefetches what the eviction will need, and all
+ * of the item, since a new one will soon fill its chunk. */
 ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
     uint16_t history = *slot_history(slot);
     unsigned age = history_age(history, policy.generation);
@@ -67,7 +72,7 @@ ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
     }
     const struct item *item = bucket_item(slot.bucket, slot.index);
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
-    prefetch_at_most((const char *)item, history_size_bound(history), CACHE_LINE, TO_WRITE);
+    prefetch_bytes(item, history_size_bound(history), TO_READ);
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
     /* the row above is its likeliest home, if it has overflowed */
@@ -181,6 +186,30 @@ RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
     return false;
 }
 
+bool evict_gently(struct cache_ctx *ctx) {
+    return settings.evictions && !ctx->flash &&
+           (rebalance_step(ctx) || crawler_step(ctx, CRAWL_FOR_ROOM) || ladder_make_room(ctx) ||
+            evict_lowest(ctx));
+}
+
+static bool is_short_of_pages(void) {
+    return slabs_room() < PAGES_KEPT_FREE * slabs.page_size;
+}
+
+/* These steps free over twice what was stored, so they soon gain on the stores. */
+OUT_OF_LINE static void take_steps_ahead(struct cache_ctx *ctx, size_t stored) {
+    size_t steps = MIN(1 + 2 * stored / FREED_PER_STEP, STEPS_AHEAD_MAX);
+    do {
+        ctx->sweep.ahead_is_futile = !evict_gently(ctx);
+        events_deliver(ctx);
+    } while (--steps > 0 && !ctx->sweep.ahead_is_futile && is_short_of_pages());
+}
+
+void evict_ahead(struct cache_ctx *ctx, size_t stored) {
+    if (is_short_of_pages() && !ctx->sweep.ahead_is_futile)
+        take_steps_ahead(ctx, stored);
+}
+
 bool evict_step(struct cache_ctx *ctx) {
     flash_clear_busy(ctx);
     if (rebalance_page(ctx, false) || crawler_step(ctx, CRAWL_FOR_ROOM) || ladder_make_room(ctx) ||
@@ -200,6 +229,7 @@ void *evict_for_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
     stat_add(&ctx->stats, direct_reclaims, !chunk);
+    ctx->sweep.ahead_is_futile &= chunk != NULL;
     for (bool hopeful = true; !chunk && hopeful;) {
         hopeful = evict_step(ctx);
         events_deliver(ctx);

@@ -14,6 +14,16 @@
  * items, items that can be compressed, live items (unless -M). False if none has. */
 bool evict_step(struct cache_ctx *ctx);
 
+/* The same in a few microseconds, and without the last resorts. It does nothing under -M, or with a
+ * flash tier, which makes room ahead of need by itself. */
+bool evict_gently(struct cache_ctx *ctx);
+
+/* For after a store of so many bytes under a new key. While the last few pages are in use, it takes
+ * a few gentle steps. So the work is spread over many stores, and seldom does one find no room:
+ * that store would have to evict until its own class has a chunk, or a whole page has been emptied.
+ */
+void evict_ahead(struct cache_ctx *ctx, size_t stored);
+
 /* Allocates an unlinked item, making room as needed. NULL only under -M, or while pins and other
  * threads' unlinked items fill the cache. */
 struct item *evict_for_item(struct cache_ctx *ctx, struct item_shape shape);

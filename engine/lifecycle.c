@@ -12,6 +12,7 @@
 #include "engine/flush.h"
 #include "engine/loans.h"
 #include "engine/page_expiry.h"
+#include "engine/rebalance.h"
 #include "engine/reserve.h"
 #include "engine/resize.h"
 #include "engine/sizing.h"
@@ -47,6 +48,7 @@ bool cache_open(unsigned threads) {
     flush_init();
     loans_init();
     policy_init();
+    rebalance_init();
     resize_init();
     for (unsigned i = 0; i < threads; i++)
         init_context(i);

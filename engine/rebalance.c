@@ -3,6 +3,16 @@
 #include "engine/page_expiry.h"
 #include "engine/scan.h"
 
+#define CHUNKS_PER_STEP SUSPECTS_MAX
+
+/* The page that rebalance_step() is emptying. Lock order: this, then a stripe. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+    _Atomic bool begun;
+    struct page_view page;
+    uint32_t next_chunk;
+} gradual;
+
 struct drain {
     struct scan scan; /* first, so that the callback can get from it to the page */
     struct page_view page;
@@ -30,14 +40,65 @@ static void move_chunk(struct scan *scan, struct entry *entry, const void *chunk
     slabs_drain_chunk(page, (void *)chunk);
 }
 
-bool rebalance_page(struct cache_ctx *ctx, bool desperate) {
+static void move_chunks(struct cache_ctx *ctx, const struct page_view *page, uint32_t from,
+                        uint32_t to) {
     struct drain drain;
-    if (!slabs_drain_begin(desperate, &drain.page))
-        return false;
     drain.scan = (struct scan){.ctx = ctx, .confirmed = move_chunk};
-    scan_page(&drain.scan, &drain.page);
-    bool emptied = slabs_drain_end(&drain.page);
+    drain.page = *page;
+    scan_chunks(&drain.scan, page, from, to);
+}
+
+static bool end_drain(struct cache_ctx *ctx, const struct page_view *page) {
+    bool emptied = slabs_drain_end(page);
     stat_add(&ctx->stats, slabs_moved, emptied);
     stat_add(&ctx->stats, slab_reassign_busy_items, !emptied);
     return emptied;
+}
+
+/* Under the lock. Moves up to `count` more chunks, and returns false if that was the end of a page
+ * that could not be emptied. */
+static bool go_on(struct cache_ctx *ctx, uint32_t count) {
+    uint32_t from = gradual.next_chunk;
+    gradual.next_chunk += MIN(count, gradual.page.chunk_count - from);
+    move_chunks(ctx, &gradual.page, from, gradual.next_chunk);
+    gradual.begun = gradual.next_chunk < gradual.page.chunk_count;
+    return gradual.begun || end_drain(ctx, &gradual.page);
+}
+
+bool rebalance_step(struct cache_ctx *ctx) {
+    if (!load_relaxed(&gradual.begun) && !slabs_have_spare())
+        return false;
+    if (pthread_mutex_trylock(&lock) != 0)
+        return true; /* Another thread is at it. */
+    if (!gradual.begun) {
+        gradual.begun = slabs_drain_begin(false, &gradual.page);
+        gradual.next_chunk = 0;
+    }
+    bool progress = gradual.begun && go_on(ctx, CHUNKS_PER_STEP);
+    pthread_mutex_unlock(&lock);
+    return progress;
+}
+
+/* Completes the page that rebalance_step() has begun. Returns whether that has been emptied. */
+static bool finish_gradual(struct cache_ctx *ctx) {
+    if (likely(!load_relaxed(&gradual.begun)))
+        return false;
+    pthread_mutex_lock(&lock);
+    bool emptied = !gradual.begun || go_on(ctx, UINT32_MAX);
+    pthread_mutex_unlock(&lock);
+    return emptied;
+}
+
+bool rebalance_page(struct cache_ctx *ctx, bool desperate) {
+    struct page_view page;
+    if (finish_gradual(ctx))
+        return true;
+    if (!slabs_drain_begin(desperate, &page))
+        return false;
+    move_chunks(ctx, &page, 0, page.chunk_count);
+    return end_drain(ctx, &page);
+}
+
+void rebalance_init(void) {
+    gradual.begun = false;
 }

@@ -7,3 +7,10 @@
 /* Returns whether a page went to the pool. `desperate` is as for slabs_drain_begin(). Call with no
  * lock held. */
 bool rebalance_page(struct cache_ctx *ctx, bool desperate);
+
+/* The same in steps of a few microseconds, which any thread may take. Returns false if there is no
+ * page to be had. A page that has been begun stays out of use until later steps, or
+ * rebalance_page(), complete it. */
+bool rebalance_step(struct cache_ctx *ctx);
+
+void rebalance_init(void);

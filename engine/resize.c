@@ -27,6 +27,7 @@
 
 #define BUCKETS_PER_STEP 128
 #define PAGES_PER_STEP 4
+#define GENTLE_STEPS_PER_STEP 16
 #define KEYS_PER_STEP 64
 
 /* Lock order: this, then a stripe. */
@@ -252,13 +253,24 @@ static bool give_back_pages(struct cache_ctx *ctx) {
     return given > 0;
 }
 
+/* The same in a step that holds up no request. Returns whether it got any nearer to the budget. */
+static bool give_back_gently(struct cache_ctx *ctx) {
+    if (!slabs_over_budget())
+        return false;
+    for (int steps = 0; steps < GENTLE_STEPS_PER_STEP && !slabs_release_page(); steps++) {
+        if (!evict_gently(ctx))
+            return give_back_pages(ctx);
+    }
+    return true;
+}
+
 bool resize_step(struct cache_ctx *ctx) {
     bool resized = false;
     if (pthread_mutex_trylock(&lock) == 0) {
         resized = table_step(ctx);
         pthread_mutex_unlock(&lock);
     }
-    return give_back_pages(ctx) || resized;
+    return give_back_gently(ctx) || resized;
 }
 
 /* The interval is chosen so that a resize ends before new keys have taken a 16th of the slots. */

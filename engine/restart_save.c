@@ -104,7 +104,7 @@ static void move_to_file(struct scan *scan, struct entry *entry, const void *chu
 
 /* A piece of a large value counts as its item, which is saved whole. So the page is left empty. */
 static void save_page(struct save *save, struct page_view page) {
-    scan_page(&save->scan, &page);
+    scan_chunks(&save->scan, &page, 0, page.chunk_count);
     while (slabs_release_page())
         continue;
 }

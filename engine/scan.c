@@ -43,8 +43,9 @@ void scan_finish(struct scan *scan) {
     events_deliver(scan->ctx);
 }
 
-UNLOCKED_HINT void scan_page(struct scan *scan, const struct page_view *page) {
-    for (size_t i = 0; i < page->chunk_count; i++) {
+UNLOCKED_HINT void scan_chunks(struct scan *scan, const struct page_view *page, uint32_t from,
+                               uint32_t to) {
+    for (size_t i = from; i < to; i++) {
         const void *chunk = page->start + i * slabs.chunk_size[page->cls];
         const struct piece *piece = chunk;
         if (piece->kind == CHUNK_LINKED) {

@@ -29,5 +29,5 @@ struct scan {
 void scan_suspect(struct scan *scan, const void *chunk, const struct item *item);
 void scan_finish(struct scan *scan);
 
-/* Suspects every item and piece on the page, and finishes. */
-void scan_page(struct scan *scan, const struct page_view *page);
+/* Suspects every item and piece in the page's chunks `from` to `to` - 1, and finishes. */
+void scan_chunks(struct scan *scan, const struct page_view *page, uint32_t from, uint32_t to);

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from harness import (KB, MB, MEMCACHED, SANITIZED, Client, Op, open_socket, packet, store_request,
+from harness import (KB, MB, SANITIZED, Client, Op, open_socket, packet, store_request,
                      wait_until)
 
 BIG = random.Random(0).randbytes(900_000)
@@ -82,6 +82,35 @@ def is_waiting_for_buffer(daemon, client):
     conns, address = daemon.stats("conns"), "tcp:%s:%d" % client.sock.getsockname()
     return any(conns[name.replace("addr", "state")] == "conn_buffer_wait"
                for name in conns if conns[name] == address)
+
+
+def test_a_first_reply_carries_the_first_acknowledgement(start):
+    """A slow reply is preceded by a bare one, so the best of several tries counts."""
+    daemon = start()
+
+    def segments_received():
+        with Client(daemon.address) as client:
+            assert greeting(client) == b"MN"
+            info = client.sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)
+            return struct.unpack_from("I", info, 140)[0]  # tcpi_segs_in
+
+    assert min(segments_received() for _ in range(20)) == 2  # the handshake's, and the reply
+
+
+def test_half_a_request_is_kept_apart_from_other_clients(start):
+    """Connections share the state that serves a request, and each holds it only while it must."""
+    daemon = start("-t", 1)
+    halves = [("get a", " b\r\n", b"END"), ("set k 0 0 2\r\nx", "y\r\n", b"STORED"),
+              ("set k 0 0 2000000\r\n", "x" * 2_000_000 + "\r\nmn\r\n", b"MN")]
+    clients, other = [daemon.connect() for _ in halves], daemon.connect()
+    for client, (first, _, _) in zip(clients, halves):
+        client.send(first)
+        assert greeting(other) == greeting(daemon.connect()) == b"MN"
+    assert clients[-1].line().startswith(b"SERVER_ERROR")
+    assert greeting(other) == b"MN"
+    for client, (_, second, reply) in zip(clients, halves):
+        client.send(second)
+        assert client.line() == reply
 
 
 def test_clients_that_never_read_hurt_nobody(start):

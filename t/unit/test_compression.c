@@ -212,6 +212,9 @@ TEST(no_value_meets_a_dictionary_from_before_a_flush) {
     assert_int_equal(COUNTED(compressions), compressions);
     pass_seconds(2);
     settle();
+    assert_int_equal(COUNTED(compressed_items), 0);
+    pass_seconds(60); /* One may have been trained on the new values, and goes as it is not used. */
+    settle();
     assert_int_equal(COUNTED(dictionaries), 0);
 }
 
@@ -222,23 +225,23 @@ static void flush_from_another_thread(struct cache_ctx *evictor, const struct ca
     assert_true(cache_flush(cache_context(1), 0));
 }
 
-/* The flush comes while the store makes room for the value that it has just compressed. */
+/* The flush comes while the store makes room for the value that it has just compressed. That is
+ * longer than the room that is kept free. */
 TEST(a_store_that_a_flush_overtakes_keeps_no_old_dictionary) {
     open_compressing(LIMIT);
     uint32_t id = 4 * FITS_COMPRESSED;
     app_run(&users, id, id);
     cache_observe(flush_from_another_thread, EVENT_EVICT);
-    uint64_t compressions = 0;
-    while (COUNTED(cmd_flush) == 0) {
-        id++;
-        compressions = COUNTED(compressions);
-        struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id)};
-        assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
-    }
-    assert_true(COUNTED(compressions) > compressions);
+    struct application long_users = users;
+    long_users.size = 120 * KB;
+    uint64_t compressions = COUNTED(compressions);
+    id++;
+    struct store_req req = {.key = app_key(&users, id), .value = app_value(&long_users, id)};
+    assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+    assert_true(COUNTED(cmd_flush) == 1 && COUNTED(compressions) > compressions);
     pass_seconds(2);
     settle();
-    assert_true(app_has(&users, id));
+    assert_true(app_has(&long_users, id));
     assert_int_equal(COUNTED(dictionaries), 0);
 }
 

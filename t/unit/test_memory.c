@@ -331,6 +331,17 @@ TEST(dead_items_are_freed_unread) {
 
 /* Eviction */
 
+TEST(room_is_made_ahead_so_that_hardly_a_store_has_to_wait_for_it) {
+    const uint32_t stores = 100000;
+    open_cache(8 * MB);
+    uint64_t random = 1;
+    for (uint32_t id = 0; id < stores; id++)
+        put(id, 10 + random_below(&random, 700));
+    assert_true(GROUP_COUNTED(evictions) > stores / 2 && COUNTED(slabs_moved) > 0);
+    assert_in_range(COUNTED(direct_reclaims), 0, stores / 1000);
+    assert_true(usage()->used_bytes > 7 * MB);
+}
+
 TEST(items_that_are_read_outlive_a_stream_of_unread_ones) {
     open_cache(2 * MB);
     put_range(0, 500, 300);
@@ -371,6 +382,7 @@ int main(void) {
         CACHE_TEST(without_evictions_a_full_cache_refuses_and_loses_nothing),
         CACHE_TEST(dead_items_go_before_live_ones),
         CACHE_TEST(dead_items_are_freed_unread),
+        CACHE_TEST(room_is_made_ahead_so_that_hardly_a_store_has_to_wait_for_it),
         CACHE_TEST(items_that_are_read_outlive_a_stream_of_unread_ones),
         CACHE_TEST(keys_read_once_half_a_cache_later_are_hits),
     };
