@@ -183,8 +183,10 @@ static enum conn_state state_upload(struct conn *conn) {
                           budget_is_ample(INBOX_SHARED_BYTES) ? SIZE_MAX : INBOX_HEAD_BYTES);
     if (count <= 0)
         return after_empty_read(conn, count, CONN_UPLOAD);
-    if (upload_missing(upload) == 0)
+    if (upload_missing(upload) == 0) {
+        conn->worker->last_sender = conn->busy->in.habits.sender;
         return CONN_RUN;
+    }
     conn->progress_ms = clock_ms();
     return upload_is_out_of_room(upload) ? go_on(conn, CONN_UPLOAD)
                                          : await_input(conn, CONN_UPLOAD);
@@ -391,7 +393,9 @@ static void drive(struct conn *conn, enum conn_state state) {
 
 /* An upload in the cache has had no event for a moment. */
 static enum conn_state on_upload_pause(struct conn *conn) {
-    if (!inbox_upload_has_stalled(&conn->busy->in, &conn->stream))
+    bool stalled = inbox_upload_has_stalled(&conn->busy->in, &conn->stream);
+    conn->worker->last_sender = conn->busy->in.habits.sender;
+    if (!stalled)
         return conn->state;
     upload_move_to_buffer(&conn->busy->session.upload, conn->worker->ctx);
     return conn->busy->session.upload.buffer.failed
@@ -477,6 +481,7 @@ void conn_open(struct worker *worker, const struct arrival *arrival) {
     }
     *conn = (struct conn){.worker = worker,
                           .stream = stream,
+                          .habits.sender = worker->last_sender,
                           .saved = saved_session_new(arrival->listener->protocol),
                           .waker = {wake_conn},
                           .listener = arrival->listener,

@@ -24,6 +24,10 @@ struct worker {
     pthread_mutex_t conns_lock;
     struct list conns;
 
+    /* How the last large value came. A new connection is expected to do the same, as many clients
+     * open one for each request. */
+    enum sender last_sender;
+
     struct busy_pool busy_pool;
     struct wakeups wakeups;
     struct parking parking;

@@ -11,7 +11,7 @@ import records
 import traces
 from figures import NO_WORSE, Failure, Figure, at_most, at_most_times, times
 from hits import MISSED
-from lab import BOTH, OURS, STOCK, Lab, Readings, Workload
+from lab import OURS, STOCK, Lab, Readings, Workload
 from server import Server
 
 OUR_MB = 16
@@ -151,16 +151,14 @@ def tail(lab: Lab) -> Iterator[Figure]:
     options = values_option(lab, "json")
     options += " --keys 150000 --set-percent 30 --allow-misses --depth 1"
 
-    def measure(who: str) -> Readings:
-        with lab.start(who, f"-m {OUR_MB}") as server:
+    label, flags = "in a full cache that compresses", f"-m {OUR_MB}"
+    with lab.start(OURS, flags) as ours, lab.start(STOCK, flags) as stock:
+        for server in ours, stock:
             lab.load(server, f"{options} --fill --seconds 1.5")
-            if who == OURS:
-                require_compression(server)
-            [readings] = lab.medians(
-                [server], lambda each: lab.load(each, f"{options} {latency.PACED}"))
-            return readings
-
-    yield latency.tail("in a full cache that compresses", *map(measure, BOTH))
+        require_compression(ours)
+        yield latency.tail(label, *lab.medians(
+            [ours, stock], lambda server: lab.load(server, f"{options} {latency.PACED}")))
+        yield latency.quiet_tail(label, lab, [ours, stock], options)
 
 
 def workloads(files: list[tuple[Path, int]]) -> dict[str, Workload]:

@@ -11,8 +11,8 @@
 #include "upload.h"
 
 #define INBOX_SHARED_BYTES (128 * KB)
-/* The first read of a request that may be large: enough to tell, and little to copy. */
-#define INBOX_HEAD_BYTES (8 * KB)
+/* The first read of a request that may be large: all of most, and little to copy of the others. */
+#define INBOX_HEAD_BYTES UPLOAD_BYTES_MIN
 /* An upload in the cache that gets no byte for this long is moved to a buffer. */
 #define INBOX_UPLOAD_PAUSE_MS 20
 

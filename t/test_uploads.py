@@ -146,6 +146,19 @@ def test_newcomers_that_stall_evict_nothing_from_a_full_cache(start):
     assert daemon.stats()["evictions"] == before
 
 
+def test_newcomer_is_trusted_as_the_last_uploader_was(start):
+    daemon, request = start("-t", 1), store_request("k", VALUE)
+    trusted_client(daemon)
+    before = chunks_in_use(daemon)
+    with read_straight_into_the_cache(daemon):
+        send_and_wait_until_read(daemon, staller := daemon.connect(), request[:20_000])
+    wait_until(lambda: chunks_in_use(daemon) == before, "it to have stalled")
+    with read_straight_into_the_cache(daemon, 0):
+        send_and_wait_until_read(daemon, daemon.connect(), request[:20_000])
+    staller.send(request[20_000:])
+    assert staller.line() == b"STORED"
+
+
 def test_uploads_under_way_take_at_most_a_sixteenth_of_the_cache(start):
     daemon = start("-m", 32)
     uploaders, client = [trusted_client(daemon) for _ in range(100)], daemon.connect()
