@@ -117,6 +117,26 @@ static bool count_visit(void *visits, const struct cache_item *item) {
     return false;
 }
 
+/* Time passes with each step of upkeep, so that a rebuild takes a while. */
+TEST(the_table_is_not_rebuilt_again_and_again_while_items_grow) {
+    open_cache(8 * MB);
+    put_range(0, 200000, 20);
+    settle();
+    uint64_t first_slots = usage()->table_slots;
+    unsigned steps = 0, rebuilding = 0;
+    for (uint32_t id = 0; id < 100000; id++) {
+        put(FILLER + id, 20 + id / 500);
+        if (id % 20 == 0) {
+            pass_ms(20);
+            cache_upkeep(ctx);
+            steps++;
+            rebuilding += usage()->table_resizing;
+        }
+    }
+    assert_true(usage()->table_slots < first_slots);
+    assert_in_range(rebuilding, 1, steps / 7);
+}
+
 TEST(keys_that_stray_are_found_and_leave_no_trace) {
     open_cache(4 * MB);
     const struct stripe *stripe = stripe_for(key_of(0)->hash);
@@ -368,6 +388,7 @@ int main(void) {
         CACHE_TEST(pins_outlast_replacement_deletion_and_eviction),
         CACHE_TEST(an_upload_becomes_the_item_or_is_copied_if_that_needs_another_field),
         CACHE_TEST(the_table_grows_and_shrinks_around_its_keys),
+        CACHE_TEST(the_table_is_not_rebuilt_again_and_again_while_items_grow),
         CACHE_TEST(keys_that_stray_are_found_and_leave_no_trace),
         CACHE_TEST(a_walk_shows_each_key_once_while_the_table_changes),
         CACHE_TEST(a_moved_item_keeps_value_cas_and_expiry),
