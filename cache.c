@@ -365,8 +365,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     count_store(&entry, req, status, group);
     ANNOUNCE(&entry, EVENT_STORE, .status = status, .group = group, .store = req);
     close_after_change(&entry);
-    if (entry.added)
-        evict_ahead(ctx, req->value.len);
+    evict_ahead(ctx);
     if (unlikely(status == CACHE_TOO_LARGE))
         log_too_large(req);
     return status;

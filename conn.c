@@ -184,7 +184,7 @@ static enum conn_state state_upload(struct conn *conn) {
     if (count <= 0)
         return after_empty_read(conn, count, CONN_UPLOAD);
     if (upload_missing(upload) == 0) {
-        conn->worker->last_sender = conn->busy->in.habits.sender;
+        conn->worker->trusts_newcomers |= conn->busy->in.habits.sender != SENDER_UNKNOWN;
         return CONN_RUN;
     }
     conn->progress_ms = clock_ms();
@@ -393,10 +393,9 @@ static void drive(struct conn *conn, enum conn_state state) {
 
 /* An upload in the cache has had no event for a moment. */
 static enum conn_state on_upload_pause(struct conn *conn) {
-    bool stalled = inbox_upload_has_stalled(&conn->busy->in, &conn->stream);
-    conn->worker->last_sender = conn->busy->in.habits.sender;
-    if (!stalled)
+    if (!inbox_upload_has_stalled(&conn->busy->in, &conn->stream))
         return conn->state;
+    conn->worker->trusts_newcomers = false;
     upload_move_to_buffer(&conn->busy->session.upload, conn->worker->ctx);
     return conn->busy->session.upload.buffer.failed
                ? out_of_memory(conn)
@@ -479,15 +478,16 @@ void conn_open(struct worker *worker, const struct arrival *arrival) {
         stream_close(&stream);
         return;
     }
-    *conn = (struct conn){.worker = worker,
-                          .stream = stream,
-                          .habits.sender = worker->last_sender,
-                          .saved = saved_session_new(arrival->listener->protocol),
-                          .waker = {wake_conn},
-                          .listener = arrival->listener,
-                          .peer = arrival->peer,
-                          .state_name = "conn_new_cmd",
-                          .last_request_ms = clock_ms()};
+    *conn =
+        (struct conn){.worker = worker,
+                      .stream = stream,
+                      .habits.sender = worker->trusts_newcomers ? SENDER_TRUSTED : SENDER_UNKNOWN,
+                      .saved = saved_session_new(arrival->listener->protocol),
+                      .waker = {wake_conn},
+                      .listener = arrival->listener,
+                      .peer = arrival->peer,
+                      .state_name = "conn_new_cmd",
+                      .last_request_ms = clock_ms()};
     trigger_init(&conn->trigger, worker->base, stream.fd, on_event, conn);
     pthread_mutex_lock(&worker->conns_lock);
     list_append(&worker->conns, &conn->link);

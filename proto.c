@@ -344,7 +344,7 @@ enum wait_reason session_run(struct session *session, struct str *input, size_t 
 
 size_t sessions_prepare(struct session *const *sessions, const struct str *inputs, size_t count) {
     size_t prepared = 0, used = 0;
-    /* A session that got only a few places would have to fetch the rest of its keys by itself. */
+    /* It stops at half full, so that the last session still has room for its keys. */
     for (; prepared < MIN(count, CACHE_BATCH) && used <= CACHE_BATCH / 2; prepared++) {
         struct session *session = sessions[prepared];
         struct batch *batch = &prepared_batches[prepared];

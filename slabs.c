@@ -315,6 +315,11 @@ static void put_chunk(struct chunk_cache *cache, unsigned index, unsigned place,
     atomic_store_explicit(&cache->chunks[index][place], chunk, memory_order_release);
 }
 
+/* Whether the class's next chunk would take the pool's last page, or could not be had at all. */
+static bool class_runs_short(unsigned cls) {
+    return !load_relaxed(&classes[cls].has_free) && slabs_room() <= slabs.page_size;
+}
+
 /* Returns one chunk, or NULL, and puts some more in the empty cache. */
 static void *refill_cache(struct chunk_cache *cache, unsigned index) {
     struct slab_class *cls = &classes[index];
@@ -322,7 +327,9 @@ static void *refill_cache(struct chunk_cache *cache, unsigned index) {
         return NULL;
     void *first = NULL;
     pthread_mutex_lock(&cls->lock);
-    if (cls->partial != NO_PAGE || add_page(cls)) {
+    bool adds_page = cls->partial == NO_PAGE;
+    if (!adds_page || add_page(cls)) {
+        cache->needs_page |= adds_page && pool_is_dry();
         /* The stack is filled from the top down, so that a fresh page is used from its start. The
          * chunks come from each page in turn, so that the cache misses overlap. */
         unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
@@ -367,7 +374,26 @@ OUT_OF_LINE void *slabs_alloc(struct chunk_cache *cache, unsigned cls) {
     const void *next = left > 0 ? load_relaxed(&cache->chunks[cls][left - 1]) : NULL;
     if (next)
         prefetch_bytes(next, slabs.chunk_size[cls], TO_WRITE);
+    else if (chunk && class_runs_short(cls))
+        cache->shortages[cls / 64] |= (uint64_t)1 << cls % 64;
     return chunk;
+}
+
+bool slabs_review_shortages(struct chunk_cache *cache) {
+    for (unsigned word = 0; word < COUNT_OF(cache->shortages); word++) {
+        for (uint64_t *bits = &cache->shortages[word]; *bits != 0; *bits &= *bits - 1) {
+            unsigned cls = word * 64 + (unsigned)__builtin_ctzll(*bits);
+            if (load_relaxed(&cache->counts[cls]) == 0 && class_runs_short(cls))
+                return true;
+        }
+    }
+    cache->needs_page &= pool_is_dry();
+    return cache->needs_page;
+}
+
+void slabs_forget_shortages(struct chunk_cache *cache) {
+    memset(cache->shortages, 0, sizeof cache->shortages);
+    cache->needs_page = false;
 }
 
 OUT_OF_LINE void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk) {

@@ -43,6 +43,9 @@ extern struct slab_geometry slabs;
  * holes. */
 struct chunk_cache {
     struct chunk_cache *next;
+    /* Only the owner uses these two; see slabs_has_shortages(). */
+    uint64_t shortages[SLAB_CLASSES_MAX / 64];
+    bool needs_page;
     _Atomic uint8_t counts[SLAB_CLASSES_MAX];
     void *_Atomic chunks[SLAB_CLASSES_MAX][CHUNK_CACHE_DEPTH];
 };
@@ -87,6 +90,17 @@ ALWAYS_INLINE uint32_t slabs_page_of(const void *chunk) {
  * The first eight bytes of a free or fresh chunk are zero. */
 void *slabs_alloc(struct chunk_cache *cache, unsigned cls);
 void slabs_free(struct chunk_cache *cache, unsigned cls, void *chunk);
+
+/* A thread notes two kinds of shortage, so that it can make room before it has to: it has taken a
+ * class's last chunk, with at most one page left in the pool; or it has taken that last page.
+ * Reviewing drops the shortages that are over, and returns whether any is left. */
+ALWAYS_INLINE bool slabs_has_shortages(const struct chunk_cache *cache) {
+    _Static_assert(COUNT_OF(cache->shortages) == 2, "both words are looked at");
+    return cache->shortages[0] | cache->shortages[1] | cache->needs_page;
+}
+
+bool slabs_review_shortages(struct chunk_cache *cache);
+void slabs_forget_shortages(struct chunk_cache *cache);
 
 /* Takes back the free chunks that threads hold, so that pages can empty. */
 void slabs_recall_all(void);

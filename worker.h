@@ -24,9 +24,9 @@ struct worker {
     pthread_mutex_t conns_lock;
     struct list conns;
 
-    /* How the last large value came. A new connection is expected to do the same, as many clients
-     * open one for each request. */
-    enum sender last_sender;
+    /* Whether the last large value came without a stall. A new connection is then trusted to do the
+     * same, as many clients open one for each request. */
+    bool trusts_newcomers;
 
     struct busy_pool busy_pool;
     struct wakeups wakeups;

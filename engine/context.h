@@ -30,8 +30,7 @@ struct sweep {
     int oldest_protected; /* the highest age that it has passed over as protected, or -1 */
     /* As a last resort, eviction may take keys of this many of the oldest protected ages. */
     uint32_t ages_waived;
-    uint32_t waived_in;   /* the generation in which `ages_waived` applies */
-    bool ahead_is_futile; /* evict_ahead() found nothing, and rests until a store lacks room */
+    uint32_t waived_in; /* the generation in which `ages_waived` applies */
     unsigned next_victim, victim_count;
     struct victim victims[VICTIMS_WANTED + SWEEP_STRIDE * BUCKET_SLOTS];
 };

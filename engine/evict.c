@@ -29,9 +29,8 @@
 /* Small items go a few at a time, so that the next stores find room at their first try. */
 #define FREED_PER_STEP 512
 
-/* Stores make room ahead of need while fewer pages than this are free. */
-#define PAGES_KEPT_FREE 2
-#define STEPS_AHEAD_MAX 8
+/* The most steps that one store takes ahead of need. */
+#define STEPS_AHEAD_MAX 3
 
 static _Atomic size_t hand;
 
@@ -186,28 +185,29 @@ RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
     return false;
 }
 
+/* A last resort may have lifted the protection of some keys. Those go only when there is need. */
+static bool protection_is_whole(const struct sweep *sweep) {
+    return sweep->ages_waived == 0 || sweep->waived_in != load_relaxed(&policy.generation);
+}
+
 bool evict_gently(struct cache_ctx *ctx) {
-    return settings.evictions && !ctx->flash &&
-           (rebalance_step(ctx) || crawler_step(ctx, CRAWL_FOR_ROOM) || ladder_make_room(ctx) ||
-            evict_lowest(ctx));
+    bool freed = settings.evictions && !ctx->flash &&
+                 (rebalance_step(ctx) || crawler_step(ctx, CRAWL_FOR_ROOM) ||
+                  ladder_make_room(ctx) || (protection_is_whole(&ctx->sweep) && evict_lowest(ctx)));
+    events_deliver(ctx);
+    return freed;
 }
 
-static bool is_short_of_pages(void) {
-    return slabs_room() < PAGES_KEPT_FREE * slabs.page_size;
+OUT_OF_LINE static void take_steps_ahead(struct cache_ctx *ctx) {
+    for (int steps = 0; steps < STEPS_AHEAD_MAX && slabs_review_shortages(&ctx->chunks); steps++) {
+        if (!evict_gently(ctx))
+            slabs_forget_shortages(&ctx->chunks);
+    }
 }
 
-/* These steps free over twice what was stored, so they soon gain on the stores. */
-OUT_OF_LINE static void take_steps_ahead(struct cache_ctx *ctx, size_t stored) {
-    size_t steps = MIN(1 + 2 * stored / FREED_PER_STEP, STEPS_AHEAD_MAX);
-    do {
-        ctx->sweep.ahead_is_futile = !evict_gently(ctx);
-        events_deliver(ctx);
-    } while (--steps > 0 && !ctx->sweep.ahead_is_futile && is_short_of_pages());
-}
-
-void evict_ahead(struct cache_ctx *ctx, size_t stored) {
-    if (is_short_of_pages() && !ctx->sweep.ahead_is_futile)
-        take_steps_ahead(ctx, stored);
+void evict_ahead(struct cache_ctx *ctx) {
+    if (slabs_has_shortages(&ctx->chunks))
+        take_steps_ahead(ctx);
 }
 
 bool evict_step(struct cache_ctx *ctx) {
@@ -229,7 +229,6 @@ void *evict_for_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
     stat_add(&ctx->stats, direct_reclaims, !chunk);
-    ctx->sweep.ahead_is_futile &= chunk != NULL;
     for (bool hopeful = true; !chunk && hopeful;) {
         hopeful = evict_step(ctx);
         events_deliver(ctx);

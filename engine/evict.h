@@ -14,15 +14,15 @@
  * items, items that can be compressed, live items (unless -M). False if none has. */
 bool evict_step(struct cache_ctx *ctx);
 
-/* The same in a few microseconds, and without the last resorts. It does nothing under -M, or with a
- * flash tier, which makes room ahead of need by itself. */
+/* The same without the last resorts, and as a rule in a microsecond or two. It does nothing under
+ * -M, or with a flash tier, which makes room ahead of need by itself. */
 bool evict_gently(struct cache_ctx *ctx);
 
-/* For after a store of so many bytes under a new key. While the last few pages are in use, it takes
- * a few gentle steps. So the work is spread over many stores, and seldom does one find no room:
- * that store would have to evict until its own class has a chunk, or a whole page has been emptied.
+/* For after a store. While the thread has a shortage (see slabs.h), it takes a few gentle steps
+ * towards ending that. A chunk of a rare class may take hundreds of evictions, or the emptying of
+ * a page. So that work is spread over many stores, and the next of that class need not wait for it.
  */
-void evict_ahead(struct cache_ctx *ctx, size_t stored);
+void evict_ahead(struct cache_ctx *ctx);
 
 /* Allocates an unlinked item, making room as needed. NULL only under -M, or while pins and other
  * threads' unlinked items fill the cache. */

@@ -88,11 +88,12 @@ bool cache_upkeep(struct cache_ctx *ctx) {
     cache_begin(ctx, NULL);
     bool crawled = settings.lru_crawler && crawler_step(ctx, CRAWL_AT_LEISURE);
     bool resized = resize_step(ctx);
+    bool moved = rebalance_resume(ctx);
     bool counted = reserve_step(ctx);
     bool learned = learn_step(ctx);
     bool demoted = ctx->flash && flash_upkeep(ctx);
     events_deliver(ctx);
-    return demoted || resized || counted || crawled || learned;
+    return demoted || resized || moved || counted || crawled || learned;
 }
 
 static uint32_t idle_of_last_eviction(unsigned group) {

@@ -57,7 +57,7 @@ static bool end_drain(struct cache_ctx *ctx, const struct page_view *page) {
 
 /* Under the lock. Moves up to `count` more chunks, and returns false if that was the end of a page
  * that could not be emptied. */
-static bool go_on(struct cache_ctx *ctx, uint32_t count) {
+static bool drain_more(struct cache_ctx *ctx, uint32_t count) {
     uint32_t from = gradual.next_chunk;
     gradual.next_chunk += MIN(count, gradual.page.chunk_count - from);
     move_chunks(ctx, &gradual.page, from, gradual.next_chunk);
@@ -69,29 +69,34 @@ bool rebalance_step(struct cache_ctx *ctx) {
     if (!load_relaxed(&gradual.begun) && !slabs_have_spare())
         return false;
     if (pthread_mutex_trylock(&lock) != 0)
-        return true; /* Another thread is at it. */
+        return false;
     if (!gradual.begun) {
         gradual.begun = slabs_drain_begin(false, &gradual.page);
         gradual.next_chunk = 0;
     }
-    bool progress = gradual.begun && go_on(ctx, CHUNKS_PER_STEP);
+    bool progress = gradual.begun && drain_more(ctx, CHUNKS_PER_STEP);
     pthread_mutex_unlock(&lock);
     return progress;
 }
 
-/* Completes the page that rebalance_step() has begun. Returns whether that has been emptied. */
-static bool finish_gradual(struct cache_ctx *ctx) {
-    if (likely(!load_relaxed(&gradual.begun)))
+bool rebalance_resume(struct cache_ctx *ctx) {
+    return load_relaxed(&gradual.begun) && rebalance_step(ctx);
+}
+
+/* Completes the page that rebalance_step() has begun, and returns whether that emptied it. It waits
+ * for another thread that is at it only if `desperate`. */
+static bool finish_gradual(struct cache_ctx *ctx, bool desperate) {
+    if (likely(!load_relaxed(&gradual.begun)) ||
+        (desperate ? pthread_mutex_lock(&lock) : pthread_mutex_trylock(&lock)) != 0)
         return false;
-    pthread_mutex_lock(&lock);
-    bool emptied = !gradual.begun || go_on(ctx, UINT32_MAX);
+    bool emptied = gradual.begun && drain_more(ctx, UINT32_MAX);
     pthread_mutex_unlock(&lock);
     return emptied;
 }
 
 bool rebalance_page(struct cache_ctx *ctx, bool desperate) {
     struct page_view page;
-    if (finish_gradual(ctx))
+    if (finish_gradual(ctx, desperate))
         return true;
     if (!slabs_drain_begin(desperate, &page))
         return false;

@@ -120,12 +120,9 @@ ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upl
     ssize_t count = stream_read(stream, segments, segment_count);
     size_t bytes = (size_t)MAX(count, 0);
     upload_advance(upload, MIN(bytes, missing));
-    /* In the middle of a stream of full segments, the kernel acknowledges them by itself. */
-    if (MIN(bytes, upload_missing(upload)) > TCP_SEGMENT_MAX)
-        stream->owes_ack = false;
     if (bytes > missing)
         join_in_shared(inbox, shared, bytes - missing);
-    if (bytes >= missing && !inbox->habits.expects_small && inbox->habits.sender == SENDER_UNKNOWN)
+    if (bytes >= missing && !inbox->habits.expects_small && inbox->habits.sender != SENDER_SLOW)
         inbox->habits.sender = SENDER_STEADY;
     stream_wake_at(stream, bytes_worth_waking_for(inbox, stream, upload, bytes));
     return count;

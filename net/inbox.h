@@ -11,7 +11,8 @@
 #include "upload.h"
 
 #define INBOX_SHARED_BYTES (128 * KB)
-/* The first read of a request that may be large: all of most, and little to copy of the others. */
+/* The first read of a request that may be large. It holds most requests whole, and leaves little of
+ * a large value to copy. */
 #define INBOX_HEAD_BYTES UPLOAD_BYTES_MIN
 /* An upload in the cache that gets no byte for this long is moved to a buffer. */
 #define INBOX_UPLOAD_PAUSE_MS 20
@@ -19,6 +20,7 @@
 /* What a client's last large value has shown of how it sends. */
 enum sender {
     SENDER_UNKNOWN, /* it has completed none yet, or has stalled since */
+    SENDER_TRUSTED, /* it has completed none yet, but others lately have */
     SENDER_STEADY,  /* fast: we may let many bytes gather in the socket before we read */
     SENDER_SLOW,    /* it does not stall, but we must read its bytes as they come */
 };

@@ -20,6 +20,7 @@
 /* A longer reply is sent at once. */
 #define PARKED_REPLY_MAX (4 * KB)
 
+_Static_assert(PARKED_BYTES_MAX <= PARKED_REPLY_MAX, "an input and its reply share one place");
 _Static_assert(PARKED_BYTES_MAX < INBOX_HEAD_BYTES, "a read that was cut short is not parked");
 
 typedef void parking_step(struct session *session);

@@ -7,9 +7,30 @@
 #define SAVING_SHARE_MIN 8
 #define SAVING_MIN 16
 
+/* Reading the clock costs a twentieth of what expanding a short value does. So of values under
+ * TIMED_ALWAYS_MIN only one in TIMED_SHARE is timed, and counts that many times. */
+#define TIMED_ALWAYS_MIN (4 * KB)
+#define TIMED_SHARE 8
+
 _Static_assert(CODEC_VALUE_MAX < 1 << PACKING_LENGTH_BITS, "a packing holds the plain length");
 _Static_assert(DICTIONARIES_MAX == 1 << PACKING_DICTIONARY_BITS, "and the dictionary's number");
 _Static_assert(SAVING_MIN < COMPRESS_MIN, "the shortest value can save enough");
+
+struct stopwatch {
+    uint64_t began_ns;
+    unsigned weight; /* 0 if it does not run */
+};
+
+static struct stopwatch stopwatch_start(struct cache_ctx *ctx, size_t length) {
+    unsigned weight = 1;
+    if (length < TIMED_ALWAYS_MIN)
+        weight = context_random(ctx) % TIMED_SHARE == 0 ? TIMED_SHARE : 0;
+    return (struct stopwatch){weight > 0 ? clock_ns() : 0, weight};
+}
+
+static uint64_t stopwatch_ns(struct stopwatch watch) {
+    return watch.weight > 0 ? (clock_ns() - watch.began_ns) * watch.weight : 0;
+}
 
 struct packed_value compress_value(struct cache_ctx *ctx, struct kind_id kind, struct str plain,
                                    struct buf *room) {
@@ -21,7 +42,7 @@ struct packed_value compress_value(struct cache_ctx *ctx, struct kind_id kind, s
     if (!book)
         return (struct packed_value){0};
 
-    uint64_t began = clock_ns();
+    struct stopwatch watch = stopwatch_start(ctx, plain.len);
     size_t most = plain.len - MAX(plain.len / SAVING_SHARE_MIN, SAVING_MIN);
     struct packed_value value = {.bytes =
                                      codec_compress(&ctx->compress.codec, book, plain, most, room)};
@@ -32,7 +53,7 @@ struct packed_value compress_value(struct cache_ctx *ctx, struct kind_id kind, s
     dictionary_end_compressing(ctx);
 
     stat_inc(&ctx->stats, compressions);
-    stat_add(&ctx->stats, compress_seconds, clock_ns() - began);
+    stat_add(&ctx->stats, compress_seconds, stopwatch_ns(watch));
     return value;
 }
 
@@ -59,13 +80,13 @@ RARELY_RUN static void report_damage(struct cache_ctx *ctx) {
 
 enum codec_status compress_expand(struct cache_ctx *ctx, uint32_t packing, struct str stored,
                                   char *out) {
-    uint64_t began = clock_ns();
+    struct stopwatch watch = stopwatch_start(ctx, packing_length(packing));
     const struct codebook *book = dictionary_codebook(packing_dictionary(packing));
     enum codec_status status =
         book ? codec_expand(&ctx->compress.codec, book, stored, out, packing_length(packing))
              : CODEC_DAMAGED;
     stat_inc(&ctx->stats, decompressions);
-    stat_add(&ctx->stats, decompress_seconds, clock_ns() - began);
+    stat_add(&ctx->stats, decompress_seconds, stopwatch_ns(watch));
     if (status == CODEC_DAMAGED)
         report_damage(ctx);
     return status;

@@ -25,9 +25,9 @@
 /* How far the pages may exceed their budget while an item exists in both forms. */
 #define OVERDRAFT_MAX (2 * CODEC_VALUE_MAX)
 
-/* After a step, the thread compresses new values as they are stored, until they add up to this
- * many pages. That outlasts the pauses in which a full cache has no need to make room. */
-#define PRESSURE_PAGES 128
+/* After a step, the thread compresses new values as they are stored, until they add up to
+ * 1/PRESSURE_SHARE of the memory. */
+#define PRESSURE_SHARE 256
 
 /* One item */
 
@@ -164,7 +164,7 @@ bool shrink_step(struct cache_ctx *ctx) {
     struct compress_state *state = &ctx->compress;
     if (likely(load_relaxed(&plan_length) == 0))
         return false;
-    state->pressure = (int64_t)(PRESSURE_PAGES * slabs.page_size);
+    state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
 
     size_t bucket_count = assoc_bucket_count();
     int64_t bucket_cost = settings.maxbytes / (int64_t)bucket_count;

@@ -225,8 +225,8 @@ static void flush_from_another_thread(struct cache_ctx *evictor, const struct ca
     assert_true(cache_flush(cache_context(1), 0));
 }
 
-/* The flush comes while the store makes room for the value that it has just compressed. That is
- * longer than the room that is kept free. */
+/* The flush comes while the store makes room for the value that it has just compressed. It is so
+ * long that no room has been made for it ahead of need. */
 TEST(a_store_that_a_flush_overtakes_keeps_no_old_dictionary) {
     open_compressing(LIMIT);
     uint32_t id = 4 * FITS_COMPRESSED;

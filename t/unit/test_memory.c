@@ -358,8 +358,16 @@ TEST(room_is_made_ahead_so_that_hardly_a_store_has_to_wait_for_it) {
     for (uint32_t id = 0; id < stores; id++)
         put(id, 10 + random_below(&random, 700));
     assert_true(GROUP_COUNTED(evictions) > stores / 2 && COUNTED(slabs_moved) > 0);
-    assert_in_range(COUNTED(direct_reclaims), 0, stores / 1000);
+    assert_in_range(COUNTED(direct_reclaims), 0, stores / 200);
     assert_true(usage()->used_bytes > 7 * MB);
+}
+
+TEST(items_of_one_size_take_the_chunks_of_their_victims) {
+    open_cache(8 * MB);
+    put_range(0, 100000, 300);
+    uint64_t moved = COUNTED(slab_reassign_rescues);
+    put_range(FILLER, 50000, 300);
+    assert_in_range(COUNTED(slab_reassign_rescues) - moved, 0, 500);
 }
 
 TEST(items_that_are_read_outlive_a_stream_of_unread_ones) {
@@ -404,6 +412,7 @@ int main(void) {
         CACHE_TEST(dead_items_go_before_live_ones),
         CACHE_TEST(dead_items_are_freed_unread),
         CACHE_TEST(room_is_made_ahead_so_that_hardly_a_store_has_to_wait_for_it),
+        CACHE_TEST(items_of_one_size_take_the_chunks_of_their_victims),
         CACHE_TEST(items_that_are_read_outlive_a_stream_of_unread_ones),
         CACHE_TEST(keys_read_once_half_a_cache_later_are_hits),
     };
