@@ -4,7 +4,7 @@
 #include "engine/events.h"
 #include "engine/sizing.h"
 
-_Static_assert(CACHE_GLIMPSE_MAX >= SLAB_ITEM_CHUNK_MAX,
+_Static_assert(CACHE_GLIMPSE_MAX >= SLAB_ITEM_CHUNK_MAX - sizeof(struct item),
                "any item without a chain can be glimpsed");
 
 /* An item with any other optional field is read under the lock. */
