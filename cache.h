@@ -89,7 +89,8 @@ void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 struct cache_key {
     struct str name; /* 1 to CACHE_KEY_MAX bytes of any value */
     uint64_t hash;
-    uint8_t *hint; /* where cache_prefetch() has probably found it in the table, or NULL */
+    uint8_t *hint;         /* where cache_prefetch() has probably found it in the table, or NULL */
+    uintptr_t hinted_item; /* the address that was in that slot; it is only ever prefetched */
 };
 
 uint64_t cache_hash(struct str name);
@@ -102,6 +103,13 @@ static inline struct cache_key cache_key(struct str name) {
  * that their misses overlap. It leaves a `hint` in each, which spares the operation its search. The
  * operations check the hint, so the cache may change in between. */
 void cache_prefetch(struct cache_key *const *keys, size_t count);
+
+/* cache_prefetch() brings an item to the processor's second-level cache. This brings it to the
+ * first, for a key whose turn is about to come. */
+static inline void cache_prefetch_closer(const struct cache_key *key) {
+    __builtin_prefetch((const void *)key->hinted_item);
+    __builtin_prefetch((const void *)(key->hinted_item + CACHE_LINE - 1));
+}
 
 /* Items */
 
@@ -200,8 +208,7 @@ enum cache_status cache_get(struct cache_ctx *ctx, const struct get_req *req,
 /* What the first call passes on to the second. Only the engine looks inside. */
 struct cache_glimpse {
     struct item *item;
-    uint32_t version;
-    uint16_t history;
+    uint32_t version, history;
 };
 
 bool cache_glimpse(struct cache_ctx *ctx, const struct cache_key *key, struct cache_hit *hit,

@@ -9,6 +9,8 @@
 #define VALUE_LINE_MAX (5 + CACHE_KEY_MAX + 3 * U64_DIGITS + 4 + 2)
 /* That line, the value with its CRLF, and END. */
 #define GLIMPSED_HIT_MAX (VALUE_LINE_MAX + CACHE_GLIMPSE_MAX + 2 + 5)
+/* How many keys before its turn an item is fetched closer. */
+#define KEYS_AHEAD 3
 
 ALWAYS_INLINE void answer_status(struct session *session, const struct request *request,
                                  enum cache_status status, const char *success) {
@@ -93,10 +95,12 @@ OUT_OF_LINE HOT_PATH size_t text_serve_hits(struct session *session, const struc
                                out->cap - out->len - GLIMPSED_HIT_MAX + 1);
     struct cache_ctx *ctx = session->ctx;
     bool timed = session->timing.since_ns != 0;
-    const struct request *request = requests;
-    for (; request < requests + count && likely(request->run == text_get && at < end); request++) {
+    size_t done = 0;
+    for (; done < count && likely(requests[done].run == text_get && at < end); done++) {
+        const struct request *request = &requests[done];
         struct cache_hit hit;
         struct cache_glimpse glimpse;
+        cache_prefetch_closer(&requests[MIN(done + KEYS_AHEAD, count - 1)].key);
         if (unlikely(timed && request->ends_list) ||
             unlikely(!cache_glimpse(ctx, &request->key, &hit, &glimpse)))
             break;
@@ -106,7 +110,7 @@ OUT_OF_LINE HOT_PATH size_t text_serve_hits(struct session *session, const struc
         at = request->ends_list ? str_copy(after, STR("END\r\n")) : after;
     }
     out->len = (size_t)(at - out->data);
-    return (size_t)(request - requests);
+    return done;
 }
 
 static void text_retrieve(struct session *session, struct request *request) {

@@ -49,7 +49,9 @@ ALWAYS_INLINE bool look_in(struct bucket *bucket, struct cache_key *key, struct 
     } else {
         unsigned index = (unsigned)__builtin_ctz(matches);
         key->hint = slot_as_hint((struct slot){bucket, index});
-        *(*next)++ = candidate_in(bucket, index);
+        struct candidate candidate = candidate_in(bucket, index);
+        key->hinted_item = (uintptr_t)candidate.item;
+        *(*next)++ = candidate;
     }
     return true;
 }
@@ -74,7 +76,7 @@ UNLOCKED_HINT void cache_prefetch(struct cache_key *const *keys, size_t count) {
     struct bucket *homes[CACHE_BATCH];
     for (size_t i = 0; i < count; i++) {
         homes[i] = assoc_home_of(keys[i]->hash);
-        prefetch_to_read(stripe_for(keys[i]->hash));
+        __builtin_prefetch(stripe_for(keys[i]->hash));
     }
     for (size_t i = 0; i < count; i++)
         prefetch_to_read(homes[i]);
