@@ -11,7 +11,7 @@ from lab import import_package
 Record = dict[str, Any]
 
 COLUMNS = ("Name", "Workload", "Unit", "Ours", "Peer", "Ratio", "Target", "Result", "Note")
-OURS_COLOUR, PEER_COLOUR, SHORT_COLOUR = "#2b6cb0", "#718096", "#dd8a2e"
+OURS_COLOUR, PEER_COLOUR = "#2b6cb0", "#718096"
 
 
 def number(value: float) -> str:
@@ -61,14 +61,12 @@ class Report:
 def draw_speed(axes: Any, rows: list[Record]) -> None:
     axes.figure.set_size_inches(7, 0.9 + 0.22 * len(rows))
     bars = axes.barh([row["label"] for row in rows], [row["ratio"] for row in rows], height=0.7,
-                     color=[SHORT_COLOUR if row["result"] == "short" else OURS_COLOUR
-                            for row in rows])
+                     color=OURS_COLOUR)
     axes.bar_label(bars, fmt="%.2fx", padding=3)
     axes.axvline(1, color=PEER_COLOUR, linewidth=1, zorder=0)
     axes.margins(x=0.1, y=0.01)
     axes.invert_yaxis()
-    short = "\n(orange: short of its target)" * any(row["result"] == "short" for row in rows)
-    axes.set_xlabel(f"Keys per second of server CPU, as a multiple of stock's{short}")
+    axes.set_xlabel("Keys per second of server CPU, as a multiple of stock's")
 
 
 def draw_curve(axes: Any, rows: list[Record]) -> None:
