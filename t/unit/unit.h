@@ -14,7 +14,7 @@
     do {                                                                                           \
         struct str actual_ = (actual), expected_ = (expected);                                     \
         assert_int_equal(actual_.len, expected_.len);                                              \
-        assert_true(str_eq(actual_, expected_));                                                   \
+        assert_true(actual_.len == 0 || str_compare(actual_, expected_) == 0);                     \
     } while (0)
 
 /* Defines a test that has no use for cmocka's state. */
