@@ -74,4 +74,5 @@ void busy_pool_free(struct busy_pool *pool) {
         next = pool->first->next;
         free(pool->first);
     }
+    pool->count = 0;
 }

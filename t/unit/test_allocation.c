@@ -209,6 +209,7 @@ static bool run_script(unsigned failing) {
 
     close(client);
     conn_close_all(&worker);
+    busy_pool_free(&worker.busy_pool);
     reply_free(&worker.reply, ctx);
     assert_int_equal(conn_count, 0);
     assert_int_equal(budget_used(), 0);
