@@ -2,6 +2,7 @@
 
 #include "engine/events.h"
 #include "engine/evict.h"
+#include "engine/flash/lookup.h"
 
 /* Promotion makes a compressed item plain. It pays only for a really hot item, because compressing
  * it again costs about as much as four hits. So an item that seems hot is promoted at random, on
@@ -117,9 +118,12 @@ OUT_OF_LINE void compress_begin_read_of(struct cache_ctx *ctx, uint32_t packing,
 static enum codec_status expand_what_was_read(struct cache_ctx *ctx) {
     struct copied_item *reading = &ctx->compress.reading;
     enum codec_status status = compress_expand_copy(ctx, &reading->value);
+    if (status != CODEC_DAMAGED)
+        return status;
     struct entry entry;
-    if (status == CODEC_DAMAGED && reading->version.item &&
-        repack_lock(ctx, &reading->version, &entry)) {
+    if (!reading->version.item) {
+        flash_lose_last_found(ctx);
+    } else if (repack_lock(ctx, &reading->version, &entry)) {
         entry_delete(&entry);
         stripe_unlock(entry.stripe);
         events_deliver(ctx);

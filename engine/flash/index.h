@@ -51,6 +51,11 @@ static inline struct record_place flash_entry_place(const struct flash_entry *en
     return (struct record_place){address, page_at(address)->salt};
 }
 
+static inline bool flash_entry_is_at(const struct flash_entry *entry, struct record_place place) {
+    struct record_place own = flash_entry_place(entry);
+    return own.address == place.address && own.salt == place.salt;
+}
+
 static inline bool flash_entry_has_expired(const struct flash_entry *entry, uint64_t now) {
     return entry->expires != FLASH_EXPIRY_DISTANT && has_expired(entry->expires, now);
 }

@@ -94,6 +94,8 @@ static enum cache_status reach_record(struct entry *entry, struct flash_entry *f
     struct item_spec spec = flash_spec(ctx, flashed, &fetch->record);
     if (has_expired(spec.meta.expires, ctx->now))
         return meet_expired(entry, flashed);
+    ctx->flash->last_found.hash = entry->key.hash;
+    ctx->flash->last_found.place = fetch->place;
     flash_stand_in(entry, flashed, &spec);
     entry->lookup = LOOKUP_FOUND;
     if (need == NEED_VALUE && !client_has_room(entry, item_plain_length(entry->item)))
@@ -187,4 +189,14 @@ void flash_end_operation(struct cache_ctx *ctx) {
 
 void flash_suspend_operation(struct cache_ctx *ctx) {
     ctx->flash->fetch = NULL;
+}
+
+void flash_lose_last_found(struct cache_ctx *ctx) {
+    uint64_t hash = ctx->flash->last_found.hash;
+    struct stripe *stripe = stripe_for(hash);
+    stripe_lock(stripe);
+    struct flash_entry *flashed = index_find(stripe, hash);
+    if (flashed && flash_entry_is_at(flashed, ctx->flash->last_found.place))
+        flash_lose(ctx, stripe, flashed);
+    stripe_unlock(stripe);
 }

@@ -46,6 +46,10 @@ void flash_end_operation(struct cache_ctx *ctx);
 /* Leaves that record with the client, for when the operation is repeated. */
 void flash_suspend_operation(struct cache_ctx *ctx);
 
+/* Drops the item that the thread last found on flash, because its value does not expand. Does
+ * nothing if the key has changed since. Call it with no lock held. */
+void flash_lose_last_found(struct cache_ctx *ctx);
+
 /* The parts of flash_reach(), for walks and recalls. */
 
 struct fetch_request flash_request(const struct flash_entry *flashed, bool value);

@@ -9,11 +9,7 @@
 static struct flash_entry *lock_unchanged(struct entry *entry, const struct fetch *fetch) {
     entry_lock(entry);
     struct flash_entry *flashed = index_find(entry->stripe, entry->key.hash);
-    if (!flashed || entry->item)
-        return NULL;
-    struct record_place place = flash_entry_place(flashed);
-    return place.address == fetch->place.address && place.salt == fetch->place.salt ? flashed
-                                                                                    : NULL;
+    return flashed && !entry->item && flash_entry_is_at(flashed, fetch->place) ? flashed : NULL;
 }
 
 /* Makes `copy` the key's item. Returns what it lacked. */

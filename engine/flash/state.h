@@ -14,6 +14,13 @@ struct flash_thread {
     bool recall;         /* that item is to return to RAM */
     size_t bytes_hit;    /* served from flash since the last reclaim_note_hits() */
 
+    /* The last record that an operation found for its key. It outlasts `fetch`, because a value is
+     * expanded only after its operation has ended. */
+    struct {
+        uint64_t hash;
+        struct record_place place;
+    } last_found;
+
     /* A victim that is too large to be copied under its stripe's lock. */
     struct {
         struct cache_value value; /* `pinned` is NULL if there is none */

@@ -55,8 +55,8 @@ static int clean_up(void **state) {
     return rmdir(folder);
 }
 
-/* Loads the file with the bytes at `at` inverted, and returns how many keys can be read. */
-static uint32_t hits_with_damage(char *at, size_t count, bool compress) {
+/* Loads the file with the bytes at `at` inverted. */
+static void load_with_damage(char *at, size_t count, bool compress) {
     for (size_t i = 0; i < count; i++)
         at[i] = (char)~at[i];
     struct block_writer writer = {.fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600)};
@@ -70,6 +70,11 @@ static uint32_t hits_with_damage(char *at, size_t count, bool compress) {
     settings.compress = compress;
     open_cache(4 * LIMIT);
     assert_true(cache_load(ctx, path));
+}
+
+/* The same, and returns how many keys can be read. */
+static uint32_t hits_with_damage(char *at, size_t count, bool compress) {
+    load_with_damage(at, count, compress);
     uint32_t hits = 0;
     for (uint32_t id = 0; id < KEYS; id++)
         hits += app_has(&users, id);
@@ -107,6 +112,28 @@ TEST(a_damaged_value_is_a_miss) {
     assert_int_equal(hits_with_damage(value, 4, false), saved - 1);
 }
 
+TEST(a_damaged_value_on_flash_is_read_only_once) {
+#ifndef HAVE_AIO
+    skip();
+#endif
+    settings.ext_item_size = settings.ext_item_age = settings.ext_recache_rate = 0;
+    settings.ext_page_size = 2 * MB;
+    use_flash(32 * MB);
+    struct str key = app_key(&users, victim)->name;
+    load_with_damage(find(key) + key.len, 4, true);
+    while (GROUP_COUNTED(curr_items) > 0) {
+        pass_seconds(60);
+        settle();
+    }
+    for (int i = 0; i < 3; i++)
+        assert_false(app_has(&users, victim));
+    assert_int_equal(COUNTED(decompress_errors), 1);
+    assert_int_equal(COUNTED(extstore_objects_read), 1);
+    assert_intact();
+    assert_true(cache_save(ctx, path));
+    close_cache();
+}
+
 TEST(a_damaged_packing_is_a_miss) {
     char *packing = find(app_key(&users, victim)->name) - sizeof(uint32_t);
     for (size_t byte = 0; byte < 3; byte++)
@@ -118,6 +145,7 @@ int main(void) {
         CACHE_TEST(a_sound_file_loads_whole),
         CACHE_TEST(a_damaged_dictionary_costs_only_its_own_items),
         CACHE_TEST(a_damaged_value_is_a_miss),
+        CACHE_TEST(a_damaged_value_on_flash_is_read_only_once),
         CACHE_TEST(a_damaged_packing_is_a_miss),
     };
     return cmocka_run_group_tests(tests, save_a_full_cache, clean_up);
