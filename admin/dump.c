@@ -7,6 +7,9 @@
 /* What follows the key in a metadump line: its words, and eight numbers. */
 #define META_FIELDS_MAX (96 + 8 * U64_DIGITS)
 
+/* Room for the items of one call of cache_walk(), unless their keys are very long. */
+#define COPIES_BYTES (64 * KB)
+
 #define PUT(at, literal) mempcpy(at, literal, sizeof(literal) - 1)
 
 struct dump {
@@ -18,8 +21,8 @@ struct dump {
     uint64_t flash_page_size;
     /* For the step in progress. */
     struct buf *out;
-    const struct rights *rights;
-    uint64_t now; /* as a Unix time */
+    struct buf copies; /* of the items found: each is a struct cache_item, and then its key */
+    uint64_t now;      /* as a Unix time */
 };
 
 static _Atomic unsigned running;
@@ -81,23 +84,47 @@ static const struct format {
     [DUMP_CLASSIC] = {"", put_classic_line, "END\r\n"},
 };
 
-static bool list_item(void *context, const struct cache_item *item) {
+/* It runs under the item's lock, so it only copies. The lines are written afterwards. */
+static bool copy_item(void *context, const struct cache_item *item) {
     struct dump *dump = context;
-    if (dump->left > 0 && dump->groups >> item->group & 1 &&
-        rights_can_read(dump->rights, item->key)) {
-        dump->format->put_line(dump, item);
-        dump->left--;
+    if (dump->groups >> item->group & 1) {
+        buf_put(&dump->copies, (struct str){(const char *)item, sizeof *item});
+        buf_put(&dump->copies, item->key);
     }
     return false;
 }
 
-static enum wait_reason step_dump(struct job *job, struct session *session) {
-    struct dump *dump = (struct dump *)job;
-    dump->out = &session->reply->bytes;
-    dump->rights = session->rights;
-    dump->now = (uint64_t)(clock_wall_us() / 1000000);
+static void put_copied_items(struct dump *dump, const struct rights *rights) {
+    for (struct str rest = buf_str(&dump->copies); rest.len > 0 && dump->left > 0;) {
+        struct cache_item item;
+        memcpy(&item, rest.at, sizeof item);
+        item.key.at = rest.at + sizeof item;
+        rest = str_skip(rest, sizeof item + item.key.len);
+        if (rights_can_read(rights, item.key)) {
+            dump->format->put_line(dump, &item);
+            dump->left--;
+        }
+    }
+    dump->copies.len = 0;
+}
+
+/* Lists the next few hundred items. Returns false if there are no more to list. */
+static bool list_some(struct dump *dump, struct session *session) {
+    if (dump->left == 0)
+        return false;
+    bool more = buf_reserve(&dump->copies, COPIES_BYTES) &&
+                cache_walk(session->ctx, &dump->cursor, copy_item, dump);
+    if (dump->copies.failed) { /* a failed reply closes the connection, so no gap goes unnoticed */
+        dump->out->failed = true;
+        return false;
+    }
+    put_copied_items(dump, session->rights);
+    return more;
+}
+
+static enum wait_reason list_for_a_turn(struct dump *dump, struct session *session) {
     for (int i = 0; i < WALKS_PER_STEP && !session_reply_is_full(session); i++) {
-        if (dump->left == 0 || !cache_walk(session->ctx, &dump->cursor, list_item, dump)) {
+        if (!list_some(dump, session)) {
             session_put(session, str_of(dump->format->closing));
             return WAIT_NONE;
         }
@@ -105,6 +132,15 @@ static enum wait_reason step_dump(struct job *job, struct session *session) {
             return session->client.wait.reason;
     }
     return WAIT_TURN;
+}
+
+static enum wait_reason step_dump(struct job *job, struct session *session) {
+    struct dump *dump = (struct dump *)job;
+    dump->out = &session->reply->bytes;
+    dump->now = (uint64_t)(clock_wall_us() / 1000000);
+    enum wait_reason reason = list_for_a_turn(dump, session);
+    buf_free(&dump->copies); /* a dump that waits for its client holds no memory */
+    return reason;
 }
 
 static void end_dump(struct job *job, struct session *session) {

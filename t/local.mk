@@ -66,6 +66,7 @@ t_unit_test_unlocked_LDADD = $(fixture_libs)
 
 t_unit_test_turns_SOURCES = t/unit/test_turns.c $(fixture_sources) $(connection_sources)
 t_unit_test_turns_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
+t_unit_test_turns_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=realloc
 
 if HAVE_ZSTD
 unit_tests += t/unit/test_codec t/unit/test_compression t/unit/test_saved_frames

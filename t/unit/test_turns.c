@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "admin/dump.h"
 #include "conn.h"
 #include "items.h"
 #include "t/unit/fixture.h"
@@ -96,13 +97,20 @@ TEST(a_busy_pipeline_lets_another_client_in) {
     close(other);
 }
 
+static bool any_stripe_is_locked(void) {
+    for (uint32_t i = 0; i < stripes.count; i++) {
+        if (stripe_is_locked(&stripes.all[i]))
+            return true;
+    }
+    return false;
+}
+
 static unsigned events_seen;
 
 static void check_no_stripe_is_locked(struct cache_ctx *context, const struct cache_event *event) {
     (void)context, (void)event;
     events_seen++;
-    for (uint32_t i = 0; i < stripes.count; i++)
-        assert_false(stripe_is_locked(&stripes.all[i]));
+    assert_false(any_stripe_is_locked());
 }
 
 TEST(observers_run_with_no_stripe_locked) {
@@ -117,6 +125,36 @@ TEST(observers_run_with_no_stripe_locked) {
     assert_true(GROUP_COUNTED(evictions) > 0 && events_seen > 2000);
 }
 
+static _Thread_local bool watching_buffers;
+static unsigned buffers_grown, buffers_grown_under_a_lock;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+void *__real_realloc(void *memory, size_t size);
+
+void *__wrap_realloc(void *memory, size_t size) {
+    if (watching_buffers) {
+        buffers_grown++;
+        buffers_grown_under_a_lock += any_stripe_is_locked();
+    }
+    return __real_realloc(memory, size);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* The reply's buffer grows as lines are written to it, which shows when that happens. */
+TEST(a_dump_writes_its_lines_with_no_stripe_locked) {
+    put_range(0, 1000, 10);
+    int client = connect_client();
+    say(client, STR("lru_crawler metadump all\r\n"));
+    watching_buffers = true;
+    do
+        run_round();
+    while (dump_is_running());
+    watching_buffers = false;
+    assert_true(COUNTED(bytes_written) > 50 * 1000 && buffers_grown > 0);
+    assert_int_equal(buffers_grown_under_a_lock, 0);
+    close(client);
+}
+
 #define WORKER_TEST(name) cmocka_unit_test_setup_teardown(name, start_worker, stop_worker)
 
 int main(void) {
@@ -124,6 +162,7 @@ int main(void) {
         WORKER_TEST(short_requests_of_ready_clients_are_all_read_before_any_runs),
         WORKER_TEST(a_busy_pipeline_lets_another_client_in),
         WORKER_TEST(observers_run_with_no_stripe_locked),
+        WORKER_TEST(a_dump_writes_its_lines_with_no_stripe_locked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
