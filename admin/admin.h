@@ -3,7 +3,7 @@
 
 #include "proto.h"
 
-/* Once the cache is open, and before it is loaded. Logs why it failed. */
+/* Once the cache is open, and before it is loaded. It always succeeds. */
 bool admin_start(void);
 void admin_stop(void);
 

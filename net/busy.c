@@ -4,7 +4,7 @@
 
 #include "conn.h"
 
-/* Enough for a full parking, and for the connection that is being read. */
+/* Enough for all the connections that can be parked, and for the one that is being read. */
 #define POOLED_MAX (PARKED_MAX + 1)
 
 static struct busy *take(struct worker *worker) {

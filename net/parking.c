@@ -14,6 +14,8 @@ static bool set_reply_aside(struct parking *parking, size_t place) {
     return true;
 }
 
+/* The sessions share the worker's reply, so each must leave it empty for the next. The last reply,
+ * and any that cannot be set aside, is sent at once, and its place in `sessions` becomes NULL. */
 static void run_all(struct parking *parking) {
     for (size_t place = 0, prepared = 0; place < parking->count; place++) {
         if (place == prepared)

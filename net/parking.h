@@ -26,9 +26,11 @@ _Static_assert(PARKED_BYTES_MAX < INBOX_HEAD_BYTES, "a read that was cut short i
 typedef void parking_step(struct session *session);
 
 struct parking {
-    parking_step
-        *run; /* leaves the replies in the session's `reply`, and keeps none of the input */
-    parking_step *send;  /* sends those and goes on from there, but may not park it again */
+    /* Runs a session's requests. It leaves their replies in the session's `reply`, and keeps no
+     * pointer to the input. */
+    parking_step *run;
+    /* Sends those replies, and lets the connection go on. It must not park the session again. */
+    parking_step *send;
     struct event *event; /* made active to resume them, behind all that are active already */
     size_t count;
     struct session *sessions[PARKED_MAX];

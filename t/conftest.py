@@ -1,8 +1,8 @@
 """Fixtures for every test under t/. Each daemon is stopped, and its exit checked, afterwards."""
 import contextlib
 import re
-import signal
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 

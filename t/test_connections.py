@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from harness import (KB, MB, SANITIZED, Client, Op, open_socket, packet, store_request,
-                     wait_until)
+from harness import KB, MB, SANITIZED, Client, Op, open_socket, packet, store_request, wait_until
 
 BIG = random.Random(0).randbytes(900_000)
 TOO_MANY = b"ERROR Too many open connections"

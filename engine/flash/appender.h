@@ -50,9 +50,8 @@ size_t appender_memory(void);
 /* The free pages that STREAM_NEW leaves alone, so that reclaim has somewhere to put items. */
 uint32_t appender_spare_pages(void);
 
-/* Gives room for a record of `size` bytes, which the caller fills and then commits.
- * It never blocks for STREAM_NEW. STREAM_RESCUED waits for a buffer, and is never told WRITE_BUSY.
- */
+/* Gives room for a record of `size` bytes, which the caller fills and then commits. It never blocks
+ * for STREAM_NEW. STREAM_RESCUED waits for a buffer, and is never told WRITE_BUSY. */
 enum write_outcome appender_reserve(enum write_stream stream, size_t size, struct write_room *room);
 
 /* Call this promptly, once the record is in its room and the index points to it. */
@@ -68,8 +67,9 @@ void appender_page_freed(void);
  * that have waited too long for a stalled disk. */
 void appender_tick(void);
 
-/* Returns once all that has been committed is written, or once the disk has hung. */
 enum flush_depth { FLUSH_BUFFERS, FLUSH_AND_SYNC };
+
+/* Returns once all that has been committed is written, or once the disk has hung. */
 void appender_flush(enum flush_depth depth);
 
 struct appender_totals appender_totals(void);

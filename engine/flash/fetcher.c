@@ -127,8 +127,8 @@ static void receive(struct fetcher *fetcher, struct fetch *fetch, ssize_t count)
 
 struct fetch *fetcher_find(const struct fetch_set *set, struct fetch_request request) {
     LIST_EACH (struct fetch, fetch, &set->fetches, in_set) {
-        if (fetch->place.address == request.place.address &&
-            fetch->place.salt == request.place.salt && (fetch->has_value || !request.value))
+        if (record_places_are_equal(fetch->place, request.place) &&
+            (fetch->has_value || !request.value))
             return fetch;
     }
     return NULL;

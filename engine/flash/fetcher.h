@@ -42,8 +42,7 @@ struct fetch {
 
 struct fetcher_hooks {
     void (*wake)(struct fetch_set *set);
-    /* Asks for a call of fetcher_submit() soon. May be NULL for a thread that uses fetcher_wait().
-     */
+    /* Asks for a call of fetcher_submit() soon. A thread that uses fetcher_wait() needs none. */
     void (*schedule)(void *context);
     void *context;
 };

@@ -52,8 +52,7 @@ static inline struct record_place flash_entry_place(const struct flash_entry *en
 }
 
 static inline bool flash_entry_is_at(const struct flash_entry *entry, struct record_place place) {
-    struct record_place own = flash_entry_place(entry);
-    return own.address == place.address && own.salt == place.salt;
+    return record_places_are_equal(flash_entry_place(entry), place);
 }
 
 static inline bool flash_entry_has_expired(const struct flash_entry *entry, uint64_t now) {

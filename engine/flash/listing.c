@@ -59,8 +59,7 @@ uint64_t flash_list_range(struct cache_ctx *ctx, const struct cache_cursor *curs
         }
         ready[count++] = (struct ready_item){flash_entry_hash(stripe, flashed), fetch};
     }
-    /* A cursor cannot stand between two items of one position, so the range ends before them all.
-     */
+    /* A cursor cannot stand between two items of one position, so end before all of them. */
     while (count > 0 && hash_position(ready[count - 1].hash) == to)
         count--;
     if (missing && count == 0)

@@ -33,6 +33,10 @@ struct record_place {
     uint64_t address, salt;
 };
 
+static inline bool record_places_are_equal(struct record_place a, struct record_place b) {
+    return a.address == b.address && a.salt == b.salt;
+}
+
 size_t record_size(const struct record *record);
 
 /* A record is written in three steps: record_begin(), record_sum_value() and record_seal(). The

@@ -28,8 +28,7 @@
 bool flash_open(void);
 
 /* Does nothing if the tier was never opened. Returns false if a thread is stuck on the disk. That
- * thread may still use the cache, so the cache must then be left as it is until the process ends.
- */
+ * thread may still use the cache, which must then be left as it is until the process ends. */
 bool flash_close(void);
 
 /* Ends the reads and waits of a client that has gone. */

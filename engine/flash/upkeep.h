@@ -1,4 +1,4 @@
-/* upkeep.h: the flash tier's background work that never touches the disk.
+/* upkeep.h: the flash tier's background work in RAM. It makes no call to the disk itself.
  *
  * Ten times a second it has idle write buffers written, fits the index's limit to -m, and decides
  * whether eviction should prefer large items. Under ext_item_age it also walks the table, and moves
