@@ -1,7 +1,7 @@
 /* What eviction promises: recent items stay, no size pays for the others, and the index gives
  * memory back. */
 #include "bench/lru.h"
-#include "engine/context.h"
+#include "engine/evict.h"
 #include "t/unit/traffic.h"
 
 /* What an item counts for in the guarantee: its header, its key and its value. */
@@ -139,6 +139,29 @@ TEST(a_store_that_needs_protected_memory_takes_the_oldest) {
     assert_true(has(FILLER + 5));
 }
 
+static void evict_all_that_may_go_gently(void) {
+    while (evict_gently(ctx))
+        continue;
+}
+
+/* Stores an eighth of the memory, so that all of it is protected, and forces some of it out.
+ * Returns how many items that took. */
+static uint64_t use_the_last_resort(void) {
+    open_cache(8 * MB);
+    put_range(0, 1000, 1000);
+    evict_all_that_may_go_gently();
+    assert_int_equal(GROUP_COUNTED(evictions), 0);
+    while (GROUP_COUNTED(evictions) == 0)
+        assert_true(evict_step(ctx));
+    return GROUP_COUNTED(evictions);
+}
+
+TEST(keys_that_a_last_resort_has_exposed_are_not_evicted_ahead_of_need) {
+    uint64_t evictions = use_the_last_resort();
+    evict_all_that_may_go_gently();
+    assert_int_equal(GROUP_COUNTED(evictions), evictions);
+}
+
 TEST(hits_on_a_hot_key_leave_its_history_alone) {
     struct slot slot;
     open_cache(8 * MB);
@@ -258,6 +281,7 @@ int main(void) {
         CACHE_TEST(sessions_among_small_rows_are_kept_for_a_quarter_of_the_memory_in_stores),
         CACHE_TEST(sessions_that_return_later_than_that_are_learned),
         CACHE_TEST(a_store_that_needs_protected_memory_takes_the_oldest),
+        CACHE_TEST(keys_that_a_last_resort_has_exposed_are_not_evicted_ahead_of_need),
         CACHE_TEST(hits_on_a_hot_key_leave_its_history_alone),
         CACHE_TEST(no_band_of_sizes_misses_more_than_in_an_lru_unless_size_weight_says_so),
         CACHE_TEST(large_values_that_seldom_return_do_not_pay_for_popular_rows),
