@@ -68,6 +68,10 @@ t_unit_test_turns_SOURCES = t/unit/test_turns.c $(fixture_sources) $(connection_
 t_unit_test_turns_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
 t_unit_test_turns_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=realloc
 
+unit_tests += t/unit/test_batches
+t_unit_test_batches_SOURCES = t/unit/test_batches.c $(fixture_sources)
+t_unit_test_batches_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
+
 if HAVE_ZSTD
 unit_tests += t/unit/test_codec t/unit/test_compression t/unit/test_saved_frames
 endif
