@@ -66,6 +66,20 @@ TEST(a_dictionary_shrinks_the_records_that_it_was_trained_for) {
     assert_true(book.content.len <= CONTENT + KB);
 }
 
+TEST(a_step_of_selection_counts_a_small_part_of_the_samples_or_chooses_one_segment) {
+    struct samples samples = samples_of(FAMILY_USERS, 0, 2000);
+    struct selection now;
+    selection_begin(&now, &samples, CONTENT);
+    for (struct selection before = now; selection_step(&now, &samples); before = now) {
+        assert_in_range(now.counted - before.counted, 0, 128 * KB);
+        assert_in_range(now.segments_done - before.segments_done, 0, now.counted == before.counted);
+    }
+    assert_int_equal(now.counted, samples.bytes.len);
+    assert_in_range(now.content.len, CONTENT / 2, CONTENT);
+    selection_free(&now);
+    samples_free(&samples);
+}
+
 TEST(values_of_every_length_come_back) {
     for (size_t length = CODEC_VALUE_MAX; length >= 48; length -= 1 + length / 4) {
         struct str plain = record_in(FAMILY_USERS, (uint32_t)length, length);
@@ -163,6 +177,8 @@ TEST(damaged_bytes_never_give_another_length) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_dictionary_shrinks_the_records_that_it_was_trained_for),
+        cmocka_unit_test(
+            a_step_of_selection_counts_a_small_part_of_the_samples_or_chooses_one_segment),
         cmocka_unit_test(values_of_every_length_come_back),
         cmocka_unit_test(one_byte_repeated_comes_back),
         cmocka_unit_test(what_does_not_shrink_enough_is_refused),

@@ -1,5 +1,6 @@
 /* What is compressed and what is not, and that operations cannot tell. */
 #include "base/grants.h"
+#include "engine/compress/learn.h"
 #include "items.h"
 #include "t/unit/application.h"
 
@@ -374,6 +375,42 @@ TEST(a_compressed_value_waits_for_room_for_its_plain_length) {
     cache_client_end(ctx, &client);
 }
 
+/* What it costs */
+
+/* The application's own requests would run each trial to its end, so these are made directly. */
+TEST(the_learner_trains_a_dictionary_in_many_steps) {
+    uint64_t random = 1;
+    unsigned steps = 0;
+    open_compressing(LIMIT);
+    for (unsigned requests = 0; COUNTED(dictionaries) == 0; requests += 64) {
+        assert_true(requests < 10 * FITS_COMPRESSED);
+        for (int i = 0; i < 64; i++) {
+            uint32_t id = random_below(&random, FITS_COMPRESSED);
+            struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id)};
+            if (get_and_copy((struct get_req){.key = req.key}) != CACHE_OK)
+                assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+        }
+        for (steps = 0; learn_step(ctx);)
+            steps++;
+    }
+    /* The dictionary has 16 KB, and no step may choose more than a KB of that. */
+    assert_in_range(steps, 16, 1000);
+}
+
+/* Each timed call seems to take one tick. With this many calls, chance moves the estimate by about
+ * 3%. */
+TEST(the_time_spent_on_short_values_is_estimated_from_a_sample) {
+    const uint64_t tick_ns = 1000;
+    test_clock_tick_per_reading(tick_ns);
+    fill_with_users();
+    test_clock_tick_per_reading(0);
+    uint64_t compressions = COUNTED(compressions), expansions = COUNTED(decompressions);
+    assert_true(compressions > FITS_PLAIN && expansions > FITS_PLAIN);
+    assert_in_range(COUNTED(compress_seconds) / tick_ns, compressions * 3 / 4,
+                    compressions * 5 / 4);
+    assert_in_range(COUNTED(decompress_seconds) / tick_ns, expansions * 3 / 4, expansions * 5 / 4);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         CACHE_TEST(nothing_is_compressed_while_there_is_room),
@@ -401,6 +438,8 @@ int main(void) {
         CACHE_TEST(changing_a_compressed_items_fields_keeps_its_value),
         CACHE_TEST(a_padded_number_that_was_compressed_can_be_counted),
         CACHE_TEST(a_compressed_value_waits_for_room_for_its_plain_length),
+        CACHE_TEST(the_learner_trains_a_dictionary_in_many_steps),
+        CACHE_TEST(the_time_spent_on_short_values_is_estimated_from_a_sample),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
