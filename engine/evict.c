@@ -157,11 +157,17 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     return size;
 }
 
+/* A waiver lasts for one generation. The victims that were queued under it are then protected
+ * again. */
+static void end_old_waiver(struct sweep *sweep) {
+    if (unlikely(sweep->ages_waived > 0) && sweep->waived_in != load_relaxed(&policy.generation))
+        sweep->ages_waived = sweep->victim_count = 0;
+}
+
 /* Returns false if no item may go. */
 HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     struct sweep *sweep = &ctx->sweep;
-    if (sweep->waived_in != load_relaxed(&policy.generation))
-        sweep->ages_waived = 0;
+    end_old_waiver(sweep);
     sweep->oldest_protected = -1;
     size_t freed = 0;
     while (freed < FREED_PER_STEP && likely(!ctx->flash || !flash_halts_eviction(ctx)) &&
@@ -186,8 +192,9 @@ RARELY_RUN static bool evict_protected(struct cache_ctx *ctx) {
 }
 
 /* A last resort may have lifted the protection of some keys. Those go only when there is need. */
-static bool protection_is_whole(const struct sweep *sweep) {
-    return sweep->ages_waived == 0 || sweep->waived_in != load_relaxed(&policy.generation);
+static bool protection_is_whole(struct sweep *sweep) {
+    end_old_waiver(sweep);
+    return sweep->ages_waived == 0;
 }
 
 bool evict_gently(struct cache_ctx *ctx) {
@@ -219,8 +226,9 @@ bool evict_step(struct cache_ctx *ctx) {
         return flash_nap(ctx);
     size_t pooled = slabs_pooled_pages();
     slabs_recall_all();
+    /* Another thread may empty a page while this one waits for its turn to. */
     return slabs_pooled_pages() > pooled || rebalance_page(ctx, true) ||
-           crawler_step(ctx, CRAWL_AT_ANY_COST) ||
+           slabs_pooled_pages() > pooled || crawler_step(ctx, CRAWL_AT_ANY_COST) ||
            (ladder_may_evict(ctx) && evict_protected(ctx)) ||
            (flash_is_busy(ctx) && flash_nap(ctx));
 }

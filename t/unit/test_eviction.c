@@ -162,6 +162,14 @@ TEST(keys_that_a_last_resort_has_exposed_are_not_evicted_ahead_of_need) {
     assert_int_equal(GROUP_COUNTED(evictions), evictions);
 }
 
+TEST(keys_that_a_last_resort_has_exposed_are_protected_again_in_the_next_generation) {
+    uint64_t evictions = use_the_last_resort();
+    for (uint32_t id = FILLER, generation = policy.generation; policy.generation == generation;)
+        put(id++, 1000);
+    evict_all_that_may_go_gently();
+    assert_int_equal(GROUP_COUNTED(evictions), evictions);
+}
+
 TEST(hits_on_a_hot_key_leave_its_history_alone) {
     struct slot slot;
     open_cache(8 * MB);
@@ -282,6 +290,7 @@ int main(void) {
         CACHE_TEST(sessions_that_return_later_than_that_are_learned),
         CACHE_TEST(a_store_that_needs_protected_memory_takes_the_oldest),
         CACHE_TEST(keys_that_a_last_resort_has_exposed_are_not_evicted_ahead_of_need),
+        CACHE_TEST(keys_that_a_last_resort_has_exposed_are_protected_again_in_the_next_generation),
         CACHE_TEST(hits_on_a_hot_key_leave_its_history_alone),
         CACHE_TEST(no_band_of_sizes_misses_more_than_in_an_lru_unless_size_weight_says_so),
         CACHE_TEST(large_values_that_seldom_return_do_not_pay_for_popular_rows),
