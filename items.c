@@ -3,6 +3,10 @@
 #include "base/check.h"
 #include "base/region.h"
 
+/* The least that the header of a large value takes of its chunk. Without it, such headers would be
+ * strewn over dozens of the smallest classes, and each of those would hold a page for a few. */
+#define CHAIN_HEAD_MIN ((size_t)128)
+
 _Static_assert(sizeof(struct chain) == 16, "extras_size() counts on it");
 
 static unsigned extras_for(const struct item_meta *meta) {
@@ -80,6 +84,7 @@ struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chun
                         void *context) {
     size_t overhead = shape_overhead(shape);
     size_t rest = shape.value_length;
+    size_t kept_for_head = CHAIN_HEAD_MIN - MIN(overhead, CHAIN_HEAD_MIN);
     struct piece *first = NULL;
     while (overhead + rest > slabs.item_chunk_max) {
         unsigned cls = piece_class_for(rest);
@@ -88,7 +93,7 @@ struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chun
             free_pieces(first, cache);
             return NULL;
         }
-        size_t length = MIN(rest, slabs.chunk_size[cls] - sizeof *piece);
+        size_t length = MIN(rest - kept_for_head, slabs.chunk_size[cls] - sizeof *piece);
         *piece = (struct piece){.kind = CHUNK_PIECE, .cls = cls, .length = length, .next = first};
         if (first && first->next) {
             piece->later[0] =

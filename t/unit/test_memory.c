@@ -232,6 +232,16 @@ TEST(any_store_succeeds_reads_back_and_keeps_to_the_limit) {
     }
 }
 
+TEST(the_headers_of_large_values_hold_no_pages_of_the_smallest_classes) {
+    open_cache(16 * MB);
+    for (uint32_t id = 0; id < 2000; id++)
+        put(id, 2 * KB + id);
+    for (unsigned cls = 0; slabs.chunk_size[cls] < 128; cls++)
+        assert_int_equal(slabs_usage(cls).pages, 0);
+    for (uint32_t id = 0; id < 2000; id++)
+        assert_true(has(id));
+}
+
 TEST(a_lower_limit_gives_memory_back_and_a_higher_one_is_used) {
     open_cache(16 * MB);
     assert_in_range(memory_in_use(), 0, MB);
@@ -402,6 +412,7 @@ int main(void) {
         CACHE_TEST(a_moved_item_keeps_value_cas_and_expiry),
         CACHE_TEST(a_moved_piece_keeps_its_place_in_the_value),
         CACHE_TEST(any_store_succeeds_reads_back_and_keeps_to_the_limit),
+        CACHE_TEST(the_headers_of_large_values_hold_no_pages_of_the_smallest_classes),
         CACHE_TEST(a_lower_limit_gives_memory_back_and_a_higher_one_is_used),
         CACHE_TEST(a_limit_below_the_size_of_the_table_fails_no_store),
         CACHE_TEST(a_vast_cache_takes_memory_only_as_needed),
