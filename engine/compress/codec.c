@@ -6,9 +6,13 @@
 /* Room in a dictionary for its header and entropy tables. */
 #define TABLES_MAX KB
 
-/* The headers: magic number (4 bytes), descriptor, window size, and the block's header (3). */
+/* The headers that we write: magic number (4 bytes), descriptor, window size, and the block's
+ * header (3). */
 #define HEADERS 9
+#define DESCRIPTOR_AT 4
 #define WINDOW_AT 5
+#define BLOCK_HEADER 3
+#define SINGLE_SEGMENT (1 << 5)
 #define WINDOW_OF_128_KB (7 << 3)
 #define LAST_BLOCK 1
 #define COMPRESSED_BLOCK (2 << 1)
@@ -20,18 +24,30 @@ static void write_headers(char *out, size_t block_length) {
     uint32_t magic = htole32(ZSTD_MAGICNUMBER);
     uint32_t block = htole32((uint32_t)block_length << 3 | COMPRESSED_BLOCK | LAST_BLOCK);
     memcpy(out, &magic, sizeof magic);
-    out[WINDOW_AT - 1] = 0;
+    out[DESCRIPTOR_AT] = 0;
     out[WINDOW_AT] = WINDOW_OF_128_KB;
-    memcpy(out + WINDOW_AT + 1, &block, HEADERS - WINDOW_AT - 1);
+    memcpy(out + HEADERS - BLOCK_HEADER, &block, BLOCK_HEADER);
 }
 
-/* Whether write_headers() can stand in for this frame's own. Any window that holds the whole
- * value is as good as another. */
-static bool has_usual_headers(const char *frame, size_t block_length) {
+/* Returns the block of a frame that has just one, which is compressed; or else nothing. The frame's
+ * descriptor gives the lengths of the optional fields before the block. write_headers() can stand
+ * in for those, as any window that holds the whole value is as good as another. */
+static struct str sole_block(struct str frame) {
+    static const uint8_t id_bytes[] = {0, 1, 2, 4};
+    static const uint8_t size_bytes[] = {0, 2, 4, 8};
+    uint8_t descriptor = (uint8_t)frame.at[DESCRIPTOR_AT];
+    /* A "single segment" has no window size. It has a content size, of at least one byte. */
+    bool no_window = descriptor & SINGLE_SEGMENT;
+    size_t size_length = MAX(size_bytes[descriptor >> 6], no_window);
+    size_t headers = HEADERS - no_window + id_bytes[descriptor & 3] + size_length;
+    if (frame.len <= headers)
+        return (struct str){0};
+    struct str block = str_skip(frame, headers);
     char usual[HEADERS];
-    write_headers(usual, block_length);
-    usual[WINDOW_AT] = frame[WINDOW_AT];
-    return memcmp(frame, usual, HEADERS) == 0;
+    write_headers(usual, block.len);
+    bool is_usual =
+        memcmp(block.at - BLOCK_HEADER, usual + HEADERS - BLOCK_HEADER, BLOCK_HEADER) == 0;
+    return is_usual ? block : (struct str){0};
 }
 
 /* Codebooks */
@@ -86,23 +102,13 @@ size_t codebook_memory(const struct codebook *book) {
 
 /* Values */
 
-static ZSTD_CCtx *new_compressor(void) {
-    ZSTD_CCtx *compressor = ZSTD_createCCtx();
-    if (compressor) {
-        ZSTD_CCtx_setParameter(compressor, ZSTD_c_contentSizeFlag, 0);
-        ZSTD_CCtx_setParameter(compressor, ZSTD_c_dictIDFlag, 0);
-    }
-    return compressor;
-}
-
 /* Returns the frame's length, or an error code. */
 static size_t write_frame(ZSTD_CCtx *compressor, const struct codebook *book, struct str plain,
                           char *out, size_t room) {
-    /* After a failure, zstd takes no other dictionary until it is reset. */
-    ZSTD_CCtx_reset(compressor, ZSTD_reset_session_only);
-    size_t status = ZSTD_CCtx_refCDict(compressor, book ? book->for_compressing : NULL);
-    return ZSTD_isError(status) ? status
-                                : ZSTD_compress2(compressor, out, room, plain.at, plain.len);
+    if (!book)
+        return ZSTD_compressCCtx(compressor, out, room, plain.at, plain.len, ZSTD_CLEVEL_DEFAULT);
+    return ZSTD_compress_usingCDict(compressor, out, room, plain.at, plain.len,
+                                    book->for_compressing);
 }
 
 struct str codec_compress(struct codec *codec, const struct codebook *book, struct str plain,
@@ -110,17 +116,17 @@ struct str codec_compress(struct codec *codec, const struct codebook *book, stru
     CHECK(plain.len <= CODEC_VALUE_MAX);
     bool keeps = plain.len <= CODEC_KEPT_MAX;
     if (keeps && !codec->compressor)
-        codec->compressor = new_compressor();
-    ZSTD_CCtx *compressor = keeps ? codec->compressor : new_compressor();
+        codec->compressor = ZSTD_createCCtx();
+    ZSTD_CCtx *compressor = keeps ? codec->compressor : ZSTD_createCCtx();
     size_t room = ZSTD_compressBound(plain.len);
     char *frame = buf_reserve(out, room);
     size_t length = compressor && frame ? write_frame(compressor, book, plain, frame, room) : 0;
     if (!keeps)
         ZSTD_freeCCtx(compressor);
-    if (ZSTD_isError(length) || length <= HEADERS || length - HEADERS > most ||
-        !has_usual_headers(frame, length - HEADERS))
+    if (ZSTD_isError(length) || length <= HEADERS)
         return (struct str){0};
-    return (struct str){frame + HEADERS, length - HEADERS};
+    struct str block = sole_block((struct str){frame, length});
+    return block.len <= most ? block : (struct str){0};
 }
 
 enum codec_status codec_expand(struct codec *codec, const struct codebook *book,

@@ -1,7 +1,7 @@
 /* codec.h: compressing one value with a dictionary. The only part of the server that knows zstd.
  *
- * A compressed value is a zstd frame (RFC 8878) of one block, less the nine bytes of headers that
- * would open it. Those follow from its length, and would add a twentieth to a typical record.
+ * A compressed value is a zstd frame (RFC 8878) of one block, less the headers that would open it.
+ * Those follow from its length, and would add a twentieth to a typical record.
  *
  * Threads: each uses a codec of its own. Any number may use one codebook at once. */
 #pragma once
