@@ -102,7 +102,7 @@ static inline struct cache_key cache_key(struct str name) {
 /* Fetches the buckets and then the items of these keys into the processor's cache, all at once, so
  * that their misses overlap. It leaves a `hint` in each, which spares the operation its search. The
  * operations check the hint, so the cache may change in between. */
-void cache_prefetch(struct cache_key *const *keys, size_t count);
+void cache_prefetch(const struct cache_ctx *ctx, struct cache_key *const *keys, size_t count);
 
 /* cache_prefetch() brings an item to the processor's second-level cache. This brings it to the
  * first, for a key whose turn is about to come. */

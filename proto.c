@@ -209,7 +209,8 @@ static void fill_batch(struct session *session, struct str input, struct batch *
         decode_batch(session, &batch->rest, batch->requests, session->logged_in ? most : 1);
 }
 
-HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
+HOT_PATH static void hash_and_prefetch(const struct cache_ctx *ctx, struct request *requests,
+                                       size_t count) {
     struct cache_key *keys[CACHE_BATCH];
     size_t key_count = 0;
     for (struct request *request = requests; request < requests + count; request++) {
@@ -220,7 +221,7 @@ HOT_PATH static void hash_and_prefetch(struct request *requests, size_t count) {
         }
     }
     if (key_count > 1)
-        cache_prefetch(keys, key_count);
+        cache_prefetch(ctx, keys, key_count);
 }
 
 /* Running */
@@ -299,7 +300,7 @@ static bool run_next_batch(struct session *session, struct str *input) {
     session->prepared = NULL;
     if (batch == &own) {
         fill_batch(session, *input, &own, CACHE_BATCH);
-        hash_and_prefetch(own.requests, own.count);
+        hash_and_prefetch(session->ctx, own.requests, own.count);
     }
     run_batch(session, input, batch);
     return batch->count > 0;
@@ -354,7 +355,7 @@ size_t sessions_prepare(struct session *const *sessions, const struct str *input
         session->prepared = batch;
         used += batch->count;
     }
-    hash_and_prefetch(prepared_requests, used);
+    hash_and_prefetch(sessions[0]->ctx, prepared_requests, used);
     return prepared;
 }
 

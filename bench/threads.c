@@ -49,7 +49,7 @@ static void run_batch(struct runner *runner, uint32_t ids[CACHE_BATCH], bool wri
         keys[i] = cache_key((struct str){runner->names.data + i * length, length});
         pointers[i] = &keys[i];
     }
-    cache_prefetch(pointers, CACHE_BATCH);
+    cache_prefetch(runner->ctx, pointers, CACHE_BATCH);
     for (size_t i = 0; i < CACHE_BATCH; i++) {
         if (writes) {
             struct store_req req = {.key = &keys[i], .value = value_of(ids[i], VALUE_BYTES)};

@@ -50,7 +50,8 @@ libengine_a_SOURCES += engine/flash/listing.c engine/flash/listing.h
 libengine_a_SOURCES += engine/prefetch.c
 libengine_a_SOURCES += engine/scan.c engine/scan.h
 libengine_a_SOURCES += engine/walk.c engine/walk.h
-libengine_a_SOURCES += engine/compress/repack.c engine/compress/repack.h
+libengine_a_SOURCES += engine/compress/recent.c engine/compress/recent.h \
+	engine/compress/repack.c engine/compress/repack.h
 
 # Making room.
 libengine_a_SOURCES += engine/crawler.c engine/crawler.h

@@ -4,6 +4,7 @@
  * Each prefetch may also need a walk of the page tables, and those overlap only if the prefetches
  * follow each other closely. So the addresses are worked out first, and fetched in a loop that does
  * nothing else. */
+#include "engine/context.h"
 #include "engine/flash/state.h"
 
 /* In a full table some keys overflow a few rows from home. Prefetching follows them this far. */
@@ -72,7 +73,8 @@ ALWAYS_INLINE void fetch_rows_below(struct search *search) {
         prefetch_to_read(home + row * table.pitch);
 }
 
-UNLOCKED_HINT void cache_prefetch(struct cache_key *const *keys, size_t count) {
+UNLOCKED_HINT void cache_prefetch(const struct cache_ctx *ctx, struct cache_key *const *keys,
+                                  size_t count) {
     struct bucket *homes[CACHE_BATCH];
     for (size_t i = 0; i < count; i++) {
         homes[i] = assoc_home_of(keys[i]->hash);
@@ -80,6 +82,8 @@ UNLOCKED_HINT void cache_prefetch(struct cache_key *const *keys, size_t count) {
     }
     for (size_t i = 0; i < count; i++)
         prefetch_to_read(homes[i]);
+    if (unlikely(ctx->compress.recent.ring))
+        recent_prefetch(&ctx->compress.recent, keys, count);
 
     struct candidate candidates[CACHE_BATCH], *next = candidates;
     struct search searches[CACHE_BATCH], *searches_end = searches;

@@ -70,7 +70,7 @@ static void store_batch(struct load *load) {
     struct cache_key *keys[CACHE_BATCH] = {0};
     for (size_t i = 0; i < load->batch_count; i++)
         keys[i] = &load->batch[i].key;
-    cache_prefetch(keys, load->batch_count);
+    cache_prefetch(load->ctx, keys, load->batch_count);
     for (size_t i = 0; i < load->batch_count; i++) {
         if (load->batch[i].spec.packing && !settings.compress)
             store_expanded(load, &load->batch[i]);

@@ -92,22 +92,23 @@ enum codec_status compress_expand(struct cache_ctx *ctx, uint32_t packing, struc
     return status;
 }
 
-enum codec_status compress_expand_copy(struct cache_ctx *ctx, struct packed_value *value) {
+enum codec_status compress_expand_copy(struct cache_ctx *ctx, struct packed_value *value,
+                                       char *room) {
     if (!value->bytes.at)
         return CODEC_NO_MEMORY;
     if (!value->packing)
         return CODEC_OK;
-    enum codec_status status =
-        compress_expand(ctx, value->packing, value->bytes, (char *)value->bytes.at);
+    char *out = room ? room : (char *)value->bytes.at;
+    enum codec_status status = compress_expand(ctx, value->packing, value->bytes, out);
     compress_release(ctx, *value);
-    value->bytes.len = packing_length(value->packing);
-    value->packing = 0;
+    *value = (struct packed_value){.bytes = {out, packing_length(value->packing)}};
     return status;
 }
 
 void compress_free_state(struct compress_state *state) {
     codec_free(&state->codec);
     buf_free(&state->for_request);
+    recent_free(&state->recent);
     buf_free(&state->plain);
     buf_free(&state->compressed);
 }

@@ -31,8 +31,10 @@ ALWAYS_INLINE void compress_release(struct cache_ctx *ctx, struct packed_value v
 enum codec_status compress_expand(struct cache_ctx *ctx, uint32_t packing, struct str stored,
                                   char *out);
 
-/* Expands in place what compress_copy_out() returned, and releases it. It is then plain. */
-enum codec_status compress_expand_copy(struct cache_ctx *ctx, struct packed_value *value);
+/* Expands what compress_copy_out() returned, and releases it. It is then plain, and lies in `room`,
+ * or where it was if that is NULL. */
+enum codec_status compress_expand_copy(struct cache_ctx *ctx, struct packed_value *value,
+                                       char *room);
 
 /* Frees a thread's working memory. */
 void compress_free_state(struct compress_state *state);

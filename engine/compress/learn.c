@@ -26,7 +26,7 @@
 #define BYTES_FOR_TABLES (96 * KB)
 /* One sample is kept for judging per this many for training. */
 #define JUDGING_SHARE 4
-#define JUDGING_MAX (192 * KB) /* so that judging is one short step */
+#define JUDGING_MAX (128 * KB) /* so that judging is one short step */
 
 /* Samples are items used within this many generations, as they show best what is stored now. */
 #define FRESH_AGE_MAX 4
@@ -40,11 +40,12 @@
 #define LEFT_HOPELESS 0.9
 /* A dictionary replaces another only if its output is smaller by this factor. */
 #define BETTER_FACTOR 0.95
-/* On short values the thorough level takes a third longer, so it must save this much. */
+/* A kind gets the thorough level once it has this much memory, so that the larger tables pay for
+ * themselves. With short values, that level adds an eighth to the time of a small cache, and much
+ * less to that of a large one, whose requests wait for RAM anyway. */
 #define SHORT_MAX (2 * KB)
-#define THOROUGH_SAVING_IF_SHORT 0.075
-/* In a smaller cache, the thorough level's working memory is more than it could save. */
-#define THOROUGH_CACHE_MIN (16 * MB)
+#define THOROUGH_MEMORY_MIN (8.0 * MB)
+#define THOROUGH_MEMORY_MIN_IF_SHORT (96.0 * MB)
 
 /* A trial goes through these stages, each in one short step or in many. */
 enum stage { IDLE, SAMPLING, JUDGING_EXISTING, SELECTING, BUILDING, JUDGING_NEW, DECIDING };
@@ -53,12 +54,6 @@ enum stage { IDLE, SAMPLING, JUDGING_EXISTING, SELECTING, BUILDING, JUDGING_NEW,
 struct verdict {
     int dictionary;
     double left;
-};
-
-/* A dictionary that has been trained but not added. */
-struct candidate {
-    struct codebook book;
-    double left; /* 1 if there is none */
 };
 
 static struct trial {
@@ -77,8 +72,8 @@ static struct trial {
     double existing_score;
 
     struct selection selection;
-    enum codec_level level; /* of `latest` */
-    struct candidate latest, best;
+    struct codebook candidate; /* trained, but not added */
+    double candidate_left;     /* 1 while there is none */
 } trial;
 
 static size_t content_size(void) {
@@ -93,8 +88,7 @@ static void forget_trial(void) {
     samples_free(&trial.training);
     samples_free(&trial.judging);
     selection_free(&trial.selection);
-    codebook_free(&trial.latest.book);
-    codebook_free(&trial.best.book);
+    codebook_free(&trial.candidate);
     trial = (struct trial){0};
 }
 
@@ -120,7 +114,7 @@ static void sample_slot(struct cache_ctx *ctx, struct slot slot, const struct ki
     if (item && is_sample(ctx, stripe, item, kind))
         value = compress_copy_out(ctx, item, &ctx->compress.plain);
     stripe_unlock(stripe);
-    if (compress_expand_copy(ctx, &value) != CODEC_OK)
+    if (compress_expand_copy(ctx, &value, NULL) != CODEC_OK)
         return;
     bool judges = samples_count(&trial.judging) * JUDGING_SHARE < samples_count(&trial.training) &&
                   trial.judging.bytes.len < JUDGING_MAX;
@@ -207,48 +201,38 @@ static enum stage step_selecting(struct cache_ctx *ctx, struct kind *kind) {
     return BUILDING;
 }
 
+/* How much of the cache the kind takes, by the samples. */
+static double kind_memory(void) {
+    return trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
+}
+
+static enum codec_level choose_level(void) {
+    bool is_short = trial.training.bytes.len / samples_count(&trial.training) < SHORT_MAX;
+    double needed = is_short ? THOROUGH_MEMORY_MIN_IF_SHORT : THOROUGH_MEMORY_MIN;
+    return kind_memory() >= needed ? LEVEL_THOROUGH : LEVEL_QUICK;
+}
+
 /* zstd takes about a megabyte for this, so the thread's codec is freed first. */
 static enum stage step_building(struct cache_ctx *ctx, struct kind *kind) {
     (void)kind;
     struct str content = trial.selection.content;
     codec_free(&ctx->compress.codec);
     bool built = content.len > 0 &&
-                 codebook_build(&trial.latest.book, content, &trial.training, trial.level);
+                 codebook_build(&trial.candidate, content, &trial.training, choose_level());
     return built ? JUDGING_NEW : DECIDING;
 }
 
-/* The fraction of the kind's memory that is saved by using `candidate` in place of `rival`, less
- * the extra memory of its codebook. */
-static double saving(const struct candidate *candidate, const struct candidate *rival) {
-    double kind_memory = trial.kind_seen / trial.memory_seen * (double)settings.maxbytes;
-    double cost = (double)codebook_memory(&candidate->book) - (double)codebook_memory(&rival->book);
-    return 1 - candidate->left / rival->left - cost / kind_memory;
-}
-
-static double saving_needed(void) {
-    bool is_short = trial.training.bytes.len / samples_count(&trial.training) < SHORT_MAX;
-    return trial.level == LEVEL_THOROUGH && is_short ? THOROUGH_SAVING_IF_SHORT : 0;
-}
-
-/* The quick level is tried first, and then the thorough one. */
 static enum stage step_judging_new(struct cache_ctx *ctx, struct kind *kind) {
     (void)kind;
-    trial.latest.left = train_judge(&ctx->compress.codec, &trial.latest.book, &trial.judging);
-    if (saving(&trial.latest, &trial.best) > saving_needed()) {
-        struct candidate beaten = trial.best;
-        trial.best = trial.latest;
-        trial.latest = beaten;
-    }
-    codebook_free(&trial.latest.book);
-    if (trial.level == LEVEL_THOROUGH || (size_t)settings.maxbytes < THOROUGH_CACHE_MIN)
-        return DECIDING;
-    trial.level = LEVEL_THOROUGH;
-    return BUILDING;
+    trial.candidate_left = train_judge(&ctx->compress.codec, &trial.candidate, &trial.judging);
+    return DECIDING;
 }
 
-static bool beats_existing(const struct candidate *candidate) {
-    return candidate->left <= MIN(LEFT_MAX, trial.existing.left * BETTER_FACTOR) &&
-           saving(candidate, &(struct candidate){.left = trial.existing.left}) > 0;
+/* It must also save more memory than its codebook takes. */
+static bool candidate_beats_existing(void) {
+    return trial.candidate_left <= MIN(LEFT_MAX, trial.existing.left * BETTER_FACTOR) &&
+           (1 - trial.candidate_left / trial.existing.left) * kind_memory() >
+               (double)codebook_memory(&trial.candidate);
 }
 
 static enum stage step_deciding(struct cache_ctx *ctx, struct kind *kind) {
@@ -256,11 +240,11 @@ static enum stage step_deciding(struct cache_ctx *ctx, struct kind *kind) {
     if (existing != NO_DICTIONARY && !dictionary_serves((unsigned)existing, kind->id.access_class))
         trial.existing = (struct verdict){NO_DICTIONARY, 1}; /* It was retired during the trial. */
     struct verdict verdict = trial.existing;
-    if (beats_existing(&trial.best)) {
-        int number = dictionary_add(ctx, &trial.best.book, trial.kind.access_class, trial.epoch);
-        trial.best.book = (struct codebook){0};
+    if (candidate_beats_existing()) {
+        int number = dictionary_add(ctx, &trial.candidate, trial.kind.access_class, trial.epoch);
+        trial.candidate = (struct codebook){0};
         if (number != NO_DICTIONARY)
-            verdict = (struct verdict){number, trial.best.left};
+            verdict = (struct verdict){number, trial.candidate_left};
     }
     demand_end_trial(kind, verdict.dictionary, verdict.left);
     return IDLE;
@@ -281,8 +265,7 @@ static void begin_trial_if_due(void) {
                            .epoch = dictionary_epoch(),
                            .existing = {NO_DICTIONARY, 1},
                            .existing_score = LEFT_MAX,
-                           .level = LEVEL_QUICK,
-                           .best.left = 1};
+                           .candidate_left = 1};
     /* In one piece: a buffer that grew step by step would leave as much again in the heap. */
     buf_reserve(&trial.training.bytes, content_size() * SAMPLES_WANTED + BUCKET_SLOTS * SAMPLE_MAX);
 }

@@ -5,9 +5,11 @@
 #include "engine/flash/lookup.h"
 
 /* Promotion makes a compressed item plain. It pays only for a really hot item, because compressing
- * it again costs about as much as four hits. So an item that seems hot is promoted at random, on
- * one use in this many. */
-#define USES_PER_PROMOTION 16
+ * it again costs about as much as expanding it four times. So an item that seems hot is promoted at
+ * random, on one use in USES_PER_PROMOTION. A use of a recent copy costs little more than the
+ * stripe's lock, so it counts for less. */
+#define USES_PER_PROMOTION 32
+#define RECENT_USES_PER_PROMOTION 256
 
 /* A hit after this many generations would probably have been a miss with much less memory. */
 #define LATE_AGE 8
@@ -45,8 +47,8 @@ void compress_note_flash_read(const struct entry *entry, struct str stored) {
 
 /* Stores */
 
-static bool wins_promotion(struct cache_ctx *ctx) {
-    return context_random(ctx) % USES_PER_PROMOTION == 0;
+static bool wins_promotion(struct cache_ctx *ctx, unsigned odds) {
+    return context_random(ctx) % odds == 0;
 }
 
 /* A flush may have come while the stripe was unlocked. The new item would then keep a dictionary
@@ -70,7 +72,7 @@ OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) 
     state->pressure -= (int64_t)value.len;
     if (!length_is_compressible(value.len) ||
         (entry->item && !entry->flashed &&
-         (!item_packing(entry->item) || wins_promotion(entry->ctx))))
+         (!item_packing(entry->item) || wins_promotion(entry->ctx, USES_PER_PROMOTION))))
         return false;
     state->storing = kind_of(entry->key.name, format_of(value.at));
     if (plan_dictionary_for(state->storing) == NO_DICTIONARY)
@@ -96,10 +98,17 @@ void compress_for_store(struct entry *entry) {
 
 /* Compressed items */
 
+static struct value_id id_of(const struct item_version *version) {
+    return (struct value_id){version->hash, version->serial};
+}
+
 OUT_OF_LINE void compress_begin_read(const struct entry *entry) {
     struct compress_state *state = &entry->ctx->compress;
     state->reading.version = repack_version(entry);
-    state->reading.value = compress_copy_out(entry->ctx, entry->item, &state->for_request);
+    const char *recent = recent_find(&state->recent, id_of(&state->reading.version));
+    state->reading.value =
+        recent ? (struct packed_value){.bytes = {recent, item_plain_length(entry->item)}}
+               : compress_copy_out(entry->ctx, entry->item, &state->for_request);
 }
 
 OUT_OF_LINE void compress_begin_read_of(struct cache_ctx *ctx, uint32_t packing,
@@ -115,9 +124,20 @@ OUT_OF_LINE void compress_begin_read_of(struct cache_ctx *ctx, uint32_t packing,
     state->reading.value = (struct packed_value){packing, {copy, stored.len}};
 }
 
+/* Expands the value to a place among the thread's recent ones, or else where it lies. */
+static enum codec_status expand_and_keep(struct cache_ctx *ctx, struct copied_item *reading) {
+    struct recent *recent = &ctx->compress.recent;
+    size_t length = packing_length(reading->value.packing);
+    char *room = length > 0 && reading->version.item ? recent_reserve(recent, length) : NULL;
+    enum codec_status status = compress_expand_copy(ctx, &reading->value, room);
+    if (room && status == CODEC_OK)
+        recent_add(recent, id_of(&reading->version), length);
+    return status;
+}
+
 static enum codec_status expand_what_was_read(struct cache_ctx *ctx) {
     struct copied_item *reading = &ctx->compress.reading;
-    enum codec_status status = compress_expand_copy(ctx, &reading->value);
+    enum codec_status status = expand_and_keep(ctx, reading);
     if (status != CODEC_DAMAGED)
         return status;
     struct entry entry;
@@ -146,11 +166,13 @@ static bool may_promote(void) {
 
 OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
                                                    struct cache_value *value) {
+    const struct copied_item *reading = &ctx->compress.reading;
+    unsigned odds = reading->value.packing ? USES_PER_PROMOTION : RECENT_USES_PER_PROMOTION;
     enum codec_status status = expand_what_was_read(ctx);
     if (status != CODEC_OK)
         return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
-    *value = (struct cache_value){.segment = ctx->compress.reading.value.bytes};
-    if (ctx->compress.reading.version.item && ctx->compress.reading_hot && wins_promotion(ctx) &&
+    *value = (struct cache_value){.segment = reading->value.bytes};
+    if (reading->version.item && ctx->compress.reading_hot && wins_promotion(ctx, odds) &&
         may_promote())
         promote_what_was_read(ctx);
     return CACHE_OK;

@@ -62,12 +62,13 @@ static void repay_pages(struct compress_state *state) {
     state->borrowed_pages = 0;
 }
 
-/* Finds a chunk for the compressed item without evicting. It empties a page of another class if it
- * can. Otherwise it borrows one beyond the budget, since the plain item is about to be freed. */
+/* Finds a chunk for the compressed item without evicting. It takes a page from a class that has one
+ * to spare. Otherwise it borrows one beyond the budget, since the plain item is about to be freed.
+ */
 static void *find_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
-    if (chunk || !(rebalance_page(ctx, false) || rebalance_page(ctx, true) || borrow_page(ctx)))
+    if (chunk || !(rebalance_page(ctx, false) || borrow_page(ctx) || rebalance_page(ctx, true)))
         return chunk;
     return slabs_alloc(&ctx->chunks, cls);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/compress/codec.h"
+#include "engine/compress/recent.h"
 #include "items.h"
 
 #define DICTIONARIES_MAX 64
@@ -59,6 +60,7 @@ struct compress_state {
     struct copied_item reading;
     bool reading_hot; /* it is used often, and was used in this generation already */
     struct buf for_request;
+    struct recent recent;
 
     /* For making room, which a request may do meanwhile: see shrink.c. */
     struct copied_item shrinking; /* its `version.item` is NULL for none */

@@ -6,7 +6,7 @@
 #define WORD sizeof(uint64_t)
 #define SEGMENT 512
 #define WORDS_IN_SEGMENT (SEGMENT - WORD + 1)
-#define HASH_BITS 17
+#define HASH_BITS 16
 #define COUNTED_PER_STEP (64 * KB)
 
 #define BYTES_FOR_ESTIMATE CODEC_KEPT_MAX

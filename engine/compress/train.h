@@ -4,8 +4,7 @@
  * They are chosen by the method that zstd calls "cover". zstd's own trainer tries several settings
  * in turn, and so takes about ten times as long, and megabytes more, for the same result.
  *
- * Threads: any. No call takes much over a millisecond, so a worker on the same core is not kept
- *          waiting. */
+ * Threads: any. The work comes in short steps, so a worker on the same core is not kept waiting. */
 #pragma once
 
 #include "engine/compress/codec.h"

@@ -101,11 +101,58 @@ TEST(the_hottest_items_become_plain_again) {
     assert_true(app_count_compressed(&users, 20) <= 5);
 }
 
+TEST(a_value_that_is_read_again_soon_is_not_expanded_again) {
+    fill_with_users();
+    uint32_t id = app_find_compressed(&users, 0);
+    assert_true(app_has(&users, id));
+    uint64_t before = COUNTED(decompressions);
+    assert_true(app_has(&users, id) && app_has(&users, id));
+    assert_int_equal(COUNTED(decompressions), before);
+}
+
+TEST(a_copy_that_the_ring_has_overwritten_is_not_found) {
+    struct recent recent = {0};
+    uint64_t random = 0;
+    uint32_t found = 0;
+    for (uint32_t i = 0; i < 50000; i++) {
+        uint32_t id = 1 + random_below(&random, 300);
+        struct str value = value_of(id, 100 + id * 25);
+        struct value_id name = {key_of(id)->hash, id};
+        const char *copy = recent_find(&recent, name);
+        if (copy) {
+            assert_memory_equal(copy, value.at, value.len);
+            found++;
+        } else {
+            str_copy(recent_reserve(&recent, value.len), value);
+            recent_add(&recent, name, value.len);
+        }
+    }
+    assert_in_range(found, 2000, 40000);
+    recent_free(&recent);
+}
+
+/* The values are of one length, so only their bytes tell them apart. */
+TEST(the_recent_copy_of_an_overwritten_value_is_never_served) {
+    fill_with_users();
+    uint32_t still_compressed = 0;
+    for (uint32_t i = 0, id = 0; i < 100; i++, id++) {
+        id = app_find_compressed(&users, id);
+        assert_true(app_has(&users, id));
+        app_put(&users, 100000 + i); /* keeps memory short */
+        struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id + 1)};
+        assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+        still_compressed += app_packing(&users, id) != 0;
+        assert_int_equal(get_and_copy((struct get_req){.key = app_key(&users, id)}), CACHE_OK);
+        assert_true(str_eq(seen_value, app_value(&users, id + 1)));
+    }
+    assert_true(still_compressed > 10);
+}
+
 TEST(plain_items_take_a_small_share_however_many_have_been_hot) {
     open_compressing(LIMIT);
     app_run(&users, 3 * FITS_COMPRESSED, 4 * FITS_COMPRESSED);
     for (uint32_t id = 0; id < 4000; id++) {
-        for (int hit = 0; hit < 30; hit++)
+        for (int hit = 0; hit < 300; hit++)
             app_fetch(&users, id);
         app_run(&users, 3 * FITS_COMPRESSED, 2);
     }
@@ -421,6 +468,9 @@ int main(void) {
         CACHE_TEST(a_flood_under_its_own_prefix_stays_plain_beside_values_that_are_read),
         CACHE_TEST(values_that_do_not_shrink_are_left_alone),
         CACHE_TEST(the_hottest_items_become_plain_again),
+        CACHE_TEST(a_value_that_is_read_again_soon_is_not_expanded_again),
+        CACHE_TEST(a_copy_that_the_ring_has_overwritten_is_not_found),
+        CACHE_TEST(the_recent_copy_of_an_overwritten_value_is_never_served),
         CACHE_TEST(plain_items_take_a_small_share_however_many_have_been_hot),
         CACHE_TEST(a_key_that_is_written_often_is_not_compressed_each_time),
         CACHE_TEST(several_kinds_are_learned_at_once_under_one_prefix),

@@ -52,7 +52,7 @@ static enum cache_status read_key(struct racer *racer, uint32_t id, struct call 
     req.touch = call->kind == CALL_EXPIRE || random_below(&racer->random, 4) == 0;
     req.exptime = call->kind == CALL_EXPIRE ? -1 : clock_wall_us() / 1000000 + 20 * YEAR;
     if (random_below(&racer->random, 2) == 0)
-        cache_prefetch(&(struct cache_key *){&key}, 1);
+        cache_prefetch(racer->ctx, &(struct cache_key *){&key}, 1);
     struct cache_hit hit;
     enum cache_status status = cache_get(racer->ctx, &req, &hit);
     if (status == CACHE_OK) {

@@ -46,7 +46,7 @@ TEST(a_hot_key_still_records_its_use_and_dies_in_time) {
 /* The key's name is in the caller's `id`. */
 static struct cache_key prefetched(const uint32_t *id) {
     struct cache_key key = cache_key((struct str){(const char *)id, sizeof *id});
-    cache_prefetch(&(struct cache_key *){&key}, 1);
+    cache_prefetch(ctx, &(struct cache_key *){&key}, 1);
     return key;
 }
 
