@@ -15,20 +15,6 @@
 
 struct daemon_services daemon_services;
 
-/* Requests that have been decoded and not run. */
-struct batch {
-    struct request *requests;
-    size_t count;
-    struct decoder decoder_before;
-    struct str rest; /* of the input */
-};
-
-/* The batch that the thread is working on, and those of sessions_prepare(). They are not on the
- * stack, whose guard would touch each of their pages on every call, however few the requests. */
-static _Thread_local struct request thread_requests[CACHE_BATCH];
-static _Thread_local struct request prepared_requests[CACHE_BATCH];
-static _Thread_local struct batch prepared_batches[CACHE_BATCH];
-
 struct saved_session saved_session_new(enum protocol_choice protocol) {
     struct saved_session saved = {.logged_in = !auth_required()};
     if (protocol != PROTOCOL_AUTO)
@@ -68,10 +54,10 @@ bool session_save(struct session *session, struct saved_session *saved) {
     return true;
 }
 
-void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int id,
-                  struct waker *waker, enum protocol_choice protocol) {
+void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply,
+                  struct batch_room *batches, int id, struct waker *waker, enum protocol_choice protocol) {
     struct saved_session start = saved_session_new(protocol);
-    *session = (struct session){.ctx = ctx, .reply = reply, .client.wait = {WAIT_INPUT}};
+    *session = (struct session){.ctx = ctx, .reply = reply, .batches = batches, .client.wait = {WAIT_INPUT}};
     session_load(session, &start, id, waker);
 }
 
@@ -295,7 +281,7 @@ static void run_batch(struct session *session, struct str *input, const struct b
 
 /* Returns false if there was no complete request. */
 static bool run_next_batch(struct session *session, struct str *input) {
-    struct batch own = {.requests = thread_requests};
+    struct batch own = {.requests = session->batches->running};
     const struct batch *batch = session->prepared ? session->prepared : &own;
     session->prepared = NULL;
     if (batch == &own) {
@@ -344,18 +330,19 @@ enum wait_reason session_run(struct session *session, struct str *input, size_t 
 }
 
 size_t sessions_prepare(struct session *const *sessions, const struct str *inputs, size_t count) {
+    struct batch_room *room = sessions[0]->batches;
     size_t prepared = 0, used = 0;
     /* It stops at half full, so that the last session still has room for its keys. */
     for (; prepared < MIN(count, CACHE_BATCH) && used <= CACHE_BATCH / 2; prepared++) {
         struct session *session = sessions[prepared];
-        struct batch *batch = &prepared_batches[prepared];
-        batch->requests = prepared_requests + used;
+        struct batch *batch = &room->prepared_batches[prepared];
+        batch->requests = room->prepared + used;
         begin_decoding(session);
         fill_batch(session, inputs[prepared], batch, CACHE_BATCH - used);
         session->prepared = batch;
         used += batch->count;
     }
-    hash_and_prefetch(sessions[0]->ctx, prepared_requests, used);
+    hash_and_prefetch(sessions[0]->ctx, room->prepared, used);
     return prepared;
 }
 

@@ -15,6 +15,7 @@
 
 union address;
 struct batch;
+struct batch_room;
 struct command;
 struct login;
 struct protocol;
@@ -56,6 +57,7 @@ struct missing_value {
 struct session {
     struct cache_ctx *ctx;           /* the thread's */
     struct reply *reply;             /* the thread's */
+    struct batch_room *batches;      /* the thread's */
     const struct protocol *protocol; /* NULL until the first byte has chosen */
     struct cache_client client;      /* with what the session waits for */
     size_t reply_limit;              /* this turn ends when the reply has so many bytes */
@@ -74,8 +76,8 @@ struct session {
 };
 
 /* `waker` is NULL if the conversation ends with one input, as over UDP: no request waits then. */
-void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply, int id,
-                  struct waker *waker, enum protocol_choice protocol);
+void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply,
+                  struct batch_room *batches, int id, struct waker *waker, enum protocol_choice protocol);
 void session_end(struct session *session);
 
 /* All that a session remembers between requests. While its client is idle, this can stand in for

@@ -38,6 +38,23 @@ struct request {
     struct str args[REQUEST_ARGS_MAX + 1]; /* an empty one follows the last */
 };
 
+/* Requests that have been decoded and not run. */
+struct batch {
+    struct request *requests;
+    size_t count;
+    struct decoder decoder_before;
+    struct str rest; /* of the input */
+};
+
+/* The room in which all of a thread's sessions decode. It is too large for the stack, whose guard
+ * would touch each of its pages on every call, however few the requests. */
+struct batch_room {
+    struct request running[CACHE_BATCH];
+    /* For sessions_prepare(). */
+    struct request prepared[CACHE_BATCH];
+    struct batch prepared_batches[CACHE_BATCH];
+};
+
 /* Only the length of `key.name` is set in a request that has no key. */
 static inline struct str request_key(const struct request *request) {
     return request->key.name.len > 0 ? request->key.name : STR("");

@@ -9,6 +9,7 @@
 #include "net/disk.h"
 #include "net/parking.h"
 #include "net/wakeups.h"
+#include "request.h"
 
 struct worker {
     pthread_t thread;
@@ -33,5 +34,6 @@ struct worker {
     struct parking parking;
     struct disk disk;
     struct reply reply;
+    struct batch_room batches;
     char input[INBOX_SHARED_BYTES];
 };

@@ -8,6 +8,7 @@
 #include "admin/admin.h"
 #include "admin/auth.h"
 #include "net/datagram.h"
+#include "request.h"
 #include "t/fuzz/fuzz.h"
 #include "t/unit/test_clock.h"
 
@@ -49,6 +50,7 @@ struct client {
 };
 
 static struct reply reply;
+static struct batch_room batches;
 
 static void list_connections(connection_visitor *visit, void *context) {
     visit(context, &(struct connection_info){CLIENT_ID, "tcp:a", "tcp:b", "conn_parse_cmd", 0});
@@ -106,7 +108,7 @@ static void stop_daemon(void) {
 
 static void connect_client(struct client *client) {
     client->arrived.len = 0;
-    session_init(&client->session, cache_context(0), &reply, CLIENT_ID, client->waker,
+    session_init(&client->session, cache_context(0), &reply, &batches, CLIENT_ID, client->waker,
                  client->protocol);
 }
 

@@ -9,6 +9,7 @@
 #define AMPLE MB
 
 static struct reply reply;
+static struct batch_room batches;
 static struct session sessions[SESSIONS];
 
 static void ignore_wake(struct waker *waker) {
@@ -20,7 +21,7 @@ static int open_sessions(void **state) {
     fixture_setup(state);
     open_cache(8 * MB);
     for (int i = 0; i < SESSIONS; i++)
-        session_init(&sessions[i], ctx, &reply, i, &waker, PROTOCOL_AUTO);
+        session_init(&sessions[i], ctx, &reply, &batches, i, &waker, PROTOCOL_AUTO);
     return 0;
 }
 
