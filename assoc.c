@@ -20,7 +20,7 @@ static size_t warm_bytes;
 bool assoc_init(void) {
     table.pitch = stripes.count + 1;
     table.rows = malloc(stripes.count * sizeof *table.rows);
-    if (!table.rows || !region_reserve(&memory, slabs.capacity / 2))
+    if (!table.rows || !region_reserve(&memory, arena.capacity / 2))
         return false;
     for (uint32_t i = 0; i < stripes.count; i++)
         table.rows[i] = 1;

@@ -97,7 +97,7 @@ struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chun
         *piece = (struct piece){.kind = CHUNK_PIECE, .cls = cls, .length = length, .next = first};
         if (first && first->next) {
             piece->later[0] =
-                (uint32_t)((size_t)((char *)first->next - slabs.arena) / slabs.item_chunk_max);
+                (uint32_t)((size_t)((char *)first->next - arena.start) / slabs.item_chunk_max);
             memcpy(piece->later + 1, first->later, sizeof piece->later - sizeof *piece->later);
         }
         first = piece;

@@ -275,7 +275,7 @@ ALWAYS_INLINE struct value_cursor item_value(const struct item *item) {
 
 ALWAYS_INLINE struct piece *piece_next(const struct piece *piece) {
     for (size_t i = 0; i < COUNT_OF(piece->later); i++)
-        prefetch_to_read(slabs.arena + piece->later[i] * slabs.item_chunk_max);
+        prefetch_to_read(arena.start + piece->later[i] * slabs.item_chunk_max);
     return piece->next;
 }
 

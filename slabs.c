@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/check.h"
 #include "base/region.h"
@@ -15,31 +13,16 @@
 #define PAGES_WANTED 2048
 #define PAGES_NEEDED 512
 #define CHUNK_MIN 24
-/* What a page costs beside itself: its struct page, and the crawler's note of it. */
-#define PAGE_BOOKKEEPING 32
 /* The threads' caches together hold at most 1/CACHED_SHARE of the limit. */
 #define CACHED_SHARE 32
 /* How many of a class's pages are compared to find the emptiest. */
 #define DRAIN_CANDIDATES 16
-
-#define NO_PAGE UINT32_MAX
-#define NO_CLASS UINT8_MAX
 
 /* The start of a free chunk. The zeros keep a page scan from taking it for an item. */
 struct free_chunk {
     uint64_t zero;
     uint16_t next; /* offset in the page */
 } __attribute__((packed));
-
-/* Guarded by the lock of its class, or by the pool's while it has none. */
-struct page {
-    uint32_t next, previous;
-    uint16_t first_free; /* offset in the page */
-    uint16_t free_count;
-    _Atomic uint8_t cls;
-    bool draining;
-    bool released; /* always guarded by the pool's lock */
-};
 
 struct slab_class {
     pthread_mutex_t lock;
@@ -56,170 +39,10 @@ struct slab_geometry slabs;
 
 static struct slab_class classes[SLAB_CLASSES_MAX];
 static struct chunk_cache *all_caches;
-static struct page *pages;
 
 /* A bit for each class that has enough free chunks to give up a page. It rarely changes, so it is
  * cheap to poll. */
 static _Atomic uint64_t spare_classes[SLAB_CLASSES_MAX / 64];
-
-static struct {
-    pthread_mutex_t lock;
-    struct region arena, page_table;
-    size_t limit, set_aside[ASIDE_USES];
-    uint32_t empty;    /* list of pages that are resident and unused */
-    uint32_t released; /* list of pages whose memory went back to the system */
-    /* Written under the lock, and read without. */
-    _Atomic uint32_t empty_count, resident, allowed, high_water;
-} pool = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static char *page_start(uint32_t page) {
-    return slabs.arena + ((size_t)page << slabs.page_shift);
-}
-
-static void push_page(uint32_t *list, uint32_t page) {
-    pages[page].next = *list;
-    pages[page].previous = NO_PAGE;
-    if (*list != NO_PAGE)
-        pages[*list].previous = page;
-    *list = page;
-}
-
-static uint32_t remove_page(uint32_t *list, uint32_t page) {
-    uint32_t next = pages[page].next;
-    uint32_t previous = pages[page].previous;
-    *(previous == NO_PAGE ? list : &pages[previous].next) = next;
-    if (next != NO_PAGE)
-        pages[next].previous = previous;
-    return page;
-}
-
-/* The pool */
-
-static uint32_t extend_arena(void) {
-    uint32_t page = pool.high_water;
-    size_t offset = (size_t)page << slabs.page_shift;
-    /* One page more stays readable, for unlocked readers that run past the last chunk. */
-    if (!region_extend(&pool.arena, offset + 2 * slabs.page_size) ||
-        !region_extend(&pool.page_table, (page + 1) * sizeof *pages))
-        return NO_PAGE;
-    /* A huge page becomes resident all at once. So none is used for the first items, or when the
-     * budget is nearly spent. */
-    size_t room = (size_t)(pool.allowed - MIN(pool.allowed, pool.resident)) << slabs.page_shift;
-    if (offset >= 2 * HUGE_PAGE && offset % HUGE_PAGE == 0 && room >= 2 * HUGE_PAGE)
-        region_prefer_huge(&pool.arena, offset, HUGE_PAGE);
-    pages[page].cls = NO_CLASS;
-    pool.high_water++;
-    return page;
-}
-
-static uint32_t take_released(void) {
-    pages[pool.released].released = false;
-    return remove_page(&pool.released, pool.released);
-}
-
-static bool pool_is_dry(void) {
-    return pool.empty_count == 0 && pool.resident >= pool.allowed;
-}
-
-/* Under the pool's lock. */
-static uint32_t take_from_system(void) {
-    uint32_t page = pool.released != NO_PAGE ? take_released() : extend_arena();
-    pool.resident += page != NO_PAGE;
-    return page;
-}
-
-static uint32_t pool_take(void) {
-    uint32_t page = NO_PAGE;
-    pthread_mutex_lock(&pool.lock);
-    if (pool.empty != NO_PAGE) {
-        page = remove_page(&pool.empty, pool.empty);
-        pool.empty_count--;
-    } else if (pool.resident < pool.allowed) {
-        page = take_from_system();
-    }
-    pthread_mutex_unlock(&pool.lock);
-    return page;
-}
-
-static void pool_put(uint32_t page) {
-    pthread_mutex_lock(&pool.lock);
-    pages[page].cls = NO_CLASS;
-    push_page(&pool.empty, page);
-    pool.empty_count++;
-    pthread_mutex_unlock(&pool.lock);
-}
-
-/* Gives a page's memory back to the system. If several of our pages lie in one system page, that
- * happens when the last of them is released. */
-static void put_released(uint32_t page) {
-    push_page(&pool.released, page);
-    pages[page].released = true;
-    uint32_t sharing = (uint32_t)howmany(region_system_page(), slabs.page_size);
-    uint32_t first = page - page % sharing;
-    for (uint32_t other = first; other < MIN(first + sharing, pool.high_water); other++) {
-        if (!pages[other].released)
-            return;
-    }
-    region_release(&pool.arena, (size_t)first << slabs.page_shift, sharing * slabs.page_size);
-}
-
-bool slabs_overdraw(size_t most) {
-    pthread_mutex_lock(&pool.lock);
-    bool allowed = pool.resident < pool.allowed + (most >> slabs.page_shift);
-    uint32_t page = allowed ? take_from_system() : NO_PAGE;
-    pthread_mutex_unlock(&pool.lock);
-    if (page != NO_PAGE)
-        pool_put(page);
-    return page != NO_PAGE;
-}
-
-bool slabs_release_page(void) {
-    pthread_mutex_lock(&pool.lock);
-    uint32_t page = pool.empty;
-    if (page != NO_PAGE) {
-        put_released(remove_page(&pool.empty, page));
-        pool.empty_count--;
-        pool.resident--;
-    }
-    pthread_mutex_unlock(&pool.lock);
-    return page != NO_PAGE;
-}
-
-static void set_budget(size_t *field, size_t bytes) {
-    pthread_mutex_lock(&pool.lock);
-    *field = bytes;
-    size_t for_pages = pool.limit;
-    for (size_t use = 0; use < ASIDE_USES; use++)
-        for_pages -= MIN(for_pages, pool.set_aside[use]);
-    pool.allowed = (uint32_t)(for_pages / (slabs.page_size + PAGE_BOOKKEEPING));
-    pthread_mutex_unlock(&pool.lock);
-}
-
-void slabs_set_limit(size_t limit) {
-    set_budget(&pool.limit, limit);
-}
-
-void slabs_set_aside(enum aside_use use, size_t bytes) {
-    set_budget(&pool.set_aside[use], bytes);
-}
-
-size_t slabs_aside_bytes(void) {
-    size_t bytes = 0;
-    pthread_mutex_lock(&pool.lock);
-    for (size_t use = 0; use < ASIDE_USES; use++)
-        bytes += pool.set_aside[use];
-    pthread_mutex_unlock(&pool.lock);
-    return bytes;
-}
-
-bool slabs_over_budget(void) {
-    return pool.resident > pool.allowed;
-}
-
-size_t slabs_room(void) {
-    int64_t unused = (int64_t)pool.allowed - pool.resident + pool.empty_count;
-    return (size_t)MAX(unused, 0) << slabs.page_shift;
-}
 
 /* Classes. The caller holds the class's lock. */
 
@@ -241,60 +64,62 @@ static void unlock_class(struct slab_class *cls) {
 
 static void push_free(struct page *page, void *chunk) {
     *(struct free_chunk *)chunk = (struct free_chunk){.next = page->first_free};
-    page->first_free = (uint16_t)((size_t)((char *)chunk - slabs.arena) & (slabs.page_size - 1));
+    page->first_free = (uint16_t)((size_t)((char *)chunk - arena.start) & (arena.page_size - 1));
     page->free_count++;
 }
 
 static void enlist_page(struct slab_class *cls, uint32_t page) {
     push_page(&cls->partial, page);
-    cls->free_count += pages[page].free_count;
+    cls->free_count += arena.pages[page].free_count;
 }
 
 static void delist_page(struct slab_class *cls, uint32_t page) {
     remove_page(&cls->partial, page);
-    cls->free_count -= pages[page].free_count;
+    cls->free_count -= arena.pages[page].free_count;
 }
 
 static bool add_page(struct slab_class *cls) {
     uint32_t page = pool_take();
-    if (page == NO_PAGE)
+    if (page == NO_SLAB_PAGE)
         return false;
     size_t index = (size_t)(cls - classes);
-    pages[page].free_count = 0;
+    arena.pages[page].free_count = 0;
     for (size_t i = cls->per_page; i-- > 0;)
-        push_free(&pages[page], page_start(page) + i * slabs.chunk_size[index]);
-    pages[page].cls = (uint8_t)index;
+        push_free(&arena.pages[page], page_start(page) + i * slabs.chunk_size[index]);
+    arena.pages[page].cls = (uint8_t)index;
     enlist_page(cls, page);
     cls->page_count++;
     return true;
 }
 
 static void *take_chunk(struct slab_class *cls, uint32_t page) {
-    struct free_chunk *chunk = (struct free_chunk *)(page_start(page) + pages[page].first_free);
+    struct free_chunk *chunk =
+        (struct free_chunk *)(page_start(page) + arena.pages[page].first_free);
     cls->free_count--;
-    if (--pages[page].free_count == 0) /* then the chunk is not read, which saves a cache miss */
+    if (--arena.pages[page].free_count ==
+        0) /* then the chunk is not read, which saves a cache miss */
         delist_page(cls, page);
     else
-        pages[page].first_free = chunk->next;
+        arena.pages[page].first_free = chunk->next;
     return chunk;
 }
 
 /* For a page that is on no list. An empty one goes to the pool, and then this returns true. One
  * with some free chunks joins the class's partial pages. */
 static bool settle_page(struct slab_class *cls, uint32_t page) {
-    bool empty = pages[page].free_count == cls->per_page;
+    bool empty = arena.pages[page].free_count == cls->per_page;
     if (empty) {
         cls->page_count--;
         pool_put(page);
-    } else if (pages[page].free_count > 0) {
+    } else if (arena.pages[page].free_count > 0) {
         enlist_page(cls, page);
     }
     return empty;
 }
 
 static void return_chunk(struct slab_class *cls, void *chunk) {
-    uint32_t number = slabs_page_of(chunk);
-    struct page *page = &pages[number];
+    uint32_t number = page_of(chunk);
+    struct page *page = &arena.pages[number];
     push_free(page, chunk);
     if (page->draining) {
         cls->draining_free++;
@@ -317,7 +142,7 @@ static void put_chunk(struct chunk_cache *cache, unsigned index, unsigned place,
 
 /* Whether the class's next chunk would take the pool's last page, or could not be had at all. */
 static bool class_runs_short(unsigned cls) {
-    return !load_relaxed(&classes[cls].has_free) && slabs_room() <= slabs.page_size;
+    return !load_relaxed(&classes[cls].has_free) && pool_room() <= arena.page_size;
 }
 
 /* Returns one chunk, or NULL, and puts some more in the empty cache. */
@@ -327,7 +152,7 @@ static void *refill_cache(struct chunk_cache *cache, unsigned index) {
         return NULL;
     void *first = NULL;
     pthread_mutex_lock(&cls->lock);
-    bool adds_page = cls->partial == NO_PAGE;
+    bool adds_page = cls->partial == NO_SLAB_PAGE;
     if (!adds_page || add_page(cls)) {
         cache->needs_page |= adds_page && pool_is_dry();
         /* The stack is filled from the top down, so that a fresh page is used from its start. The
@@ -335,12 +160,12 @@ static void *refill_cache(struct chunk_cache *cache, unsigned index) {
         unsigned count = (unsigned)MIN(cls->cache_depth / 2 + 1, cls->free_count);
         store_relaxed(&cache->counts[index], (uint8_t)(count - 1));
         for (uint32_t page = cls->partial; count-- > 0;) {
-            uint32_t next = pages[page].next;
+            uint32_t next = arena.pages[page].next;
             if (first)
                 put_chunk(cache, index, count, take_chunk(cls, page));
             else
                 first = take_chunk(cls, page);
-            page = next != NO_PAGE ? next : cls->partial;
+            page = next != NO_SLAB_PAGE ? next : cls->partial;
         }
     }
     unlock_class(cls);
@@ -439,13 +264,14 @@ static bool withdraw_page(unsigned index, struct page_view *view) {
     if (possible) {
         uint32_t emptiest = cls->partial;
         uint32_t page = emptiest;
-        for (int i = 0; i < DRAIN_CANDIDATES && page != NO_PAGE; i++, page = pages[page].next) {
-            if (pages[page].free_count > pages[emptiest].free_count)
+        for (int i = 0; i < DRAIN_CANDIDATES && page != NO_SLAB_PAGE;
+             i++, page = arena.pages[page].next) {
+            if (arena.pages[page].free_count > arena.pages[emptiest].free_count)
                 emptiest = page;
         }
         delist_page(cls, emptiest);
-        pages[emptiest].draining = true;
-        cls->draining_free += pages[emptiest].free_count;
+        arena.pages[emptiest].draining = true;
+        cls->draining_free += arena.pages[emptiest].free_count;
         *view = slabs_view(emptiest);
     }
     unlock_class(cls);
@@ -482,11 +308,11 @@ void slabs_drain_chunk(const struct page_view *page, void *chunk) {
 
 bool slabs_drain_end(const struct page_view *page) {
     struct slab_class *cls = &classes[page->cls];
-    uint32_t number = slabs_page_of(page->start);
+    uint32_t number = page_of(page->start);
     recall(page->cls, page->cls + 1);
     pthread_mutex_lock(&cls->lock);
-    pages[number].draining = false;
-    cls->draining_free -= pages[number].free_count;
+    arena.pages[number].draining = false;
+    cls->draining_free -= arena.pages[number].free_count;
     bool emptied = settle_page(cls, number);
     unlock_class(cls);
     return emptied;
@@ -494,26 +320,9 @@ bool slabs_drain_end(const struct page_view *page) {
 
 /* Reports */
 
-uint32_t slabs_page_count(void) {
-    return pool.high_water;
-}
-
-bool slabs_holds(const void *address) {
-    uintptr_t offset = (uintptr_t)address - (uintptr_t)slabs.arena;
-    return offset % 2 == 0 && offset >> slabs.page_shift < pool.high_water;
-}
-
 struct page_view slabs_view(uint32_t page) {
-    unsigned cls = pages[page].cls;
+    unsigned cls = arena.pages[page].cls;
     return (struct page_view){page_start(page), cls, cls == NO_CLASS ? 0 : classes[cls].per_page};
-}
-
-size_t slabs_resident_bytes(void) {
-    return (size_t)pool.resident << slabs.page_shift;
-}
-
-size_t slabs_pooled_pages(void) {
-    return pool.empty_count;
 }
 
 struct class_usage slabs_usage(unsigned index) {
@@ -534,8 +343,8 @@ static void add_class(size_t size, size_t cached_bytes) {
     slabs.chunk_size[slabs.class_count] = (uint32_t)size;
     classes[slabs.class_count++] = (struct slab_class){
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .partial = NO_PAGE,
-        .per_page = (uint32_t)(slabs.page_size / size),
+        .partial = NO_SLAB_PAGE,
+        .per_page = (uint32_t)(arena.page_size / size),
         .cache_depth = (uint32_t)MIN(cached_bytes / size, CHUNK_CACHE_DEPTH - 1),
     };
 }
@@ -546,13 +355,13 @@ static void choose_classes(size_t cached_bytes) {
     size_t grain = (size_t)1 << slabs.ref_shift;
     slabs.class_count = 0;
     for (size_t size = roundup(CHUNK_MIN, grain); size <= slabs.item_chunk_max;) {
-        size = slabs.page_size / (slabs.page_size / size) / grain * grain;
+        size = arena.page_size / (arena.page_size / size) / grain * grain;
         add_class(size, cached_bytes);
         size_t step = MAX(grain, size / (size < 128 ? 32 : 16) / grain * grain);
         size = size == slabs.item_chunk_max ? SIZE_MAX : MIN(size + step, slabs.item_chunk_max);
     }
     slabs.first_piece_class = slabs.class_count;
-    for (size_t size = slabs.item_chunk_max; size <= slabs.page_size; size *= 2)
+    for (size_t size = slabs.item_chunk_max; size <= arena.page_size; size *= 2)
         add_class(size, cached_bytes);
 
     for (size_t half = 0, cls = 0; half <= slabs.item_chunk_max / 2; half++) {
@@ -581,20 +390,6 @@ static void choose_groups(void) {
                                              : slabs.group[slabs_class_for(2 * half)];
 }
 
-/* The limit can be raised later, as far as the machine's memory if the address space allows. */
-static bool reserve_arena(size_t limit) {
-    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * region_system_page();
-    struct rlimit address_space;
-    getrlimit(RLIMIT_AS, &address_space);
-    slabs.capacity = MAX(limit, MIN(machine, address_space.rlim_cur / 4));
-    if (!region_reserve(&pool.arena, slabs.capacity + SLAB_PAGE_MAX))
-        return false;
-    slabs.arena = pool.arena.start;
-    for (slabs.ref_shift = 1; (slabs.capacity - 1) >> slabs.ref_shift >> SLAB_REF_BITS;)
-        slabs.ref_shift++;
-    return true;
-}
-
 static size_t choose_page_size(size_t limit) {
     size_t size = SLAB_PAGE_MAX;
     while (size > PAGE_MIN &&
@@ -604,26 +399,18 @@ static size_t choose_page_size(size_t limit) {
 }
 
 bool slabs_init(size_t limit, unsigned threads) {
-    slabs.page_size = choose_page_size(limit);
-    slabs.page_shift = (unsigned)__builtin_ctzll(slabs.page_size);
-    slabs.item_chunk_max = MIN(slabs.page_size / 8, SLAB_ITEM_CHUNK_MAX);
-    if (!reserve_arena(limit) ||
-        !region_reserve(&pool.page_table, (slabs.capacity >> slabs.page_shift) * sizeof *pages))
+    if (!pool_init(limit, choose_page_size(limit)))
         return false;
-    pages = (struct page *)pool.page_table.start;
+    slabs.item_chunk_max = MIN(arena.page_size / 8, SLAB_ITEM_CHUNK_MAX);
+    for (slabs.ref_shift = 1; (arena.capacity - 1) >> slabs.ref_shift >> SLAB_REF_BITS;)
+        slabs.ref_shift++;
     choose_classes(limit / CACHED_SHARE / threads / SLAB_CLASSES_MAX);
     choose_groups();
-
-    pool.empty = pool.released = NO_PAGE;
-    pool.empty_count = pool.resident = pool.high_water = 0;
-    memset(pool.set_aside, 0, sizeof pool.set_aside);
-    slabs_set_limit(limit);
     return true;
 }
 
 void slabs_destroy(void) {
-    region_free(&pool.arena);
-    region_free(&pool.page_table);
+    pool_destroy();
     all_caches = NULL;
     for (size_t i = 0; i < COUNT_OF(spare_classes); i++)
         spare_classes[i] = 0;

@@ -1,17 +1,13 @@
-/* slabs.h: the cache's memory. One arena is cut into small pages, and a page into the equal chunks
- * of one class. A page that empties returns to a pool, from which any class can take it.
+/* slabs.h: the chunks that items are made of. A page is cut into the equal chunks of one class.
+ * When it empties it returns to the pool (engine/page_pool.h), from which any class can take it.
  *
  * Threads: any, each with a chunk_cache of its own.
  * Locks:   a class, then the pool. None is held on return. */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
 #include "base/check.h"
-#include "base/util.h"
+#include "engine/page_pool.h"
 
-#define SLAB_PAGE_MAX (64 * KB)
 #define SLAB_CLASSES_MAX 128
 #define SLAB_ITEM_CHUNK_MAX (4 * KB)
 #define SLAB_REF_BITS 36
@@ -19,11 +15,7 @@
 
 /* Fixed by slabs_init(). */
 struct slab_geometry {
-    char *arena;
-    size_t capacity; /* the highest memory limit that the arena can serve */
     unsigned ref_shift;
-    unsigned page_shift;
-    size_t page_size;
     size_t item_chunk_max; /* the largest chunk that holds an item */
     unsigned class_count;
     /* The classes from this one on hold pieces of large values. Each has chunks twice as large as
@@ -75,15 +67,11 @@ ALWAYS_INLINE unsigned slabs_class_for(size_t size) {
 
 /* A chunk's address in SLAB_REF_BITS bits, and back. */
 ALWAYS_INLINE uint64_t slabs_ref(const void *chunk) {
-    return (uint64_t)((const char *)chunk - slabs.arena) >> slabs.ref_shift;
+    return (uint64_t)((const char *)chunk - arena.start) >> slabs.ref_shift;
 }
 
 ALWAYS_INLINE void *slabs_chunk(uint64_t ref) {
-    return slabs.arena + (ref << slabs.ref_shift);
-}
-
-ALWAYS_INLINE uint32_t slabs_page_of(const void *chunk) {
-    return (uint32_t)((size_t)((const char *)chunk - slabs.arena) >> slabs.page_shift);
+    return arena.start + (ref << slabs.ref_shift);
 }
 
 /* Returns NULL when there is no free chunk and no page to be had; it never evicts.
@@ -115,27 +103,6 @@ bool slabs_drain_end(const struct page_view *page);
 /* Whether there seems to be such a class; takes no lock. */
 bool slabs_have_spare(void);
 
-/* The budget. Pages get what is left of the limit after the memory set aside for these uses. */
-enum aside_use { ASIDE_TABLE, ASIDE_DICTIONARIES, ASIDE_FLASH, ASIDE_USES };
-void slabs_set_limit(size_t limit);
-void slabs_set_aside(enum aside_use use, size_t bytes);
-size_t slabs_aside_bytes(void);
-bool slabs_over_budget(void);
-/* The bytes of the pages that no class has yet, within the budget. */
-size_t slabs_room(void);
-/* Adds a page to the pool, unless that would exceed the budget by more than `most` bytes. For work
- * that needs some memory in order to free more. */
-bool slabs_overdraw(size_t most);
-/* Gives one page of the pool back to the system; false if the pool is empty. */
-bool slabs_release_page(void);
-
-/* Every page below this number can be read. */
-uint32_t slabs_page_count(void);
-/* Whether this is an even address within those pages. It checks a pointer that was read without a
- * lock. */
-bool slabs_holds(const void *address);
+/* Reports. */
 struct page_view slabs_view(uint32_t page);
-
-size_t slabs_resident_bytes(void);
-size_t slabs_pooled_pages(void);
 struct class_usage slabs_usage(unsigned index);

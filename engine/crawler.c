@@ -140,7 +140,7 @@ static bool pass_goes_on(struct cache_ctx *ctx, uint64_t horizon, enum crawl_urg
 }
 
 static uint32_t claim_page(void) {
-    uint32_t count = slabs_page_count();
+    uint32_t count = arena_page_count();
     uint32_t end = MIN(count, crawl.next_page + NOTES_PER_STEP);
     uint32_t page = crawl.next_page;
     while (page < end && !has_expired(page_expiry_of(page), crawl.pass_horizon))

@@ -224,11 +224,11 @@ bool evict_step(struct cache_ctx *ctx) {
         return true;
     if (flash_is_busy(ctx))
         return flash_nap(ctx);
-    size_t pooled = slabs_pooled_pages();
+    size_t pooled = pool_page_count();
     slabs_recall_all();
     /* Another thread may empty a page while this one waits for its turn to. */
-    return slabs_pooled_pages() > pooled || rebalance_page(ctx, true) ||
-           slabs_pooled_pages() > pooled || crawler_step(ctx, CRAWL_AT_ANY_COST) ||
+    return pool_page_count() > pooled || rebalance_page(ctx, true) || pool_page_count() > pooled ||
+           crawler_step(ctx, CRAWL_AT_ANY_COST) ||
            (ladder_may_evict(ctx) && evict_protected(ctx)) ||
            (flash_is_busy(ctx) && flash_nap(ctx));
 }

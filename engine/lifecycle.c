@@ -105,10 +105,10 @@ static uint32_t idle_of_last_eviction(unsigned group) {
 
 void cache_usage(struct cache_usage *usage) {
     *usage = (struct cache_usage){
-        .used_bytes = slabs_aside_bytes(),
-        .page_size = slabs.page_size,
-        .resident_bytes = slabs_resident_bytes(),
-        .pooled_pages = slabs_pooled_pages(),
+        .used_bytes = pool_aside_bytes(),
+        .page_size = arena.page_size,
+        .resident_bytes = arena_resident_bytes(),
+        .pooled_pages = pool_page_count(),
         .table_bytes = assoc_bytes(assoc_rows()),
         .table_slots = (uint64_t)assoc_rows() * stripes.count * BUCKET_SLOTS,
         .table_resizing = resize_in_progress(),

@@ -39,7 +39,7 @@ void loan_return(enum loan_kind kind, size_t bytes) {
 bool loans_leave_room(const struct cache_ctx *ctx, size_t bytes) {
     size_t limit = (size_t)load_relaxed(&settings.maxbytes);
     size_t pinned = load_relaxed(&lent[LOAN_PIN]);
-    if (unlikely(pinned > limit / 8) && slabs_room() < bytes)
+    if (unlikely(pinned > limit / 8) && pool_room() < bytes)
         store_relaxed(&missed_until_ms, ctx->now_ms + RECALL_MS);
     /* A quarter is left for the table, and for what other clients have just stored. */
     return likely(pinned == 0) || !settings.evictions ||

@@ -1,6 +1,9 @@
 # The engine's files beside the request path, from the lowest layer up. Each calls only those of
 # earlier lines; t/test_layers.py checks that there is no circle.
 
+# The pages that slabs.c cuts up.
+libengine_a_SOURCES += engine/page_pool.c engine/page_pool.h
+
 # Time, events and what the policy knows.
 libengine_a_SOURCES += engine/context.c engine/context.h engine/describe.h
 libengine_a_SOURCES += engine/expiry.c engine/expiry.h

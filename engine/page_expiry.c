@@ -5,7 +5,7 @@
 static _Atomic uint64_t *earliest;
 
 static size_t mapping_size(void) {
-    return howmany(slabs.capacity, slabs.page_size) * sizeof *earliest;
+    return howmany(arena.capacity, arena.page_size) * sizeof *earliest;
 }
 
 bool page_expiry_init(void) {
@@ -24,7 +24,7 @@ void page_expiry_destroy(void) {
 void page_expiry_note(const void *chunk, uint64_t expires) {
     if (expires == NEVER)
         return;
-    _Atomic uint64_t *note = &earliest[slabs_page_of(chunk)];
+    _Atomic uint64_t *note = &earliest[page_of(chunk)];
     uint64_t seen = load_relaxed(note);
     while ((seen == NEVER || expires < seen) && !atomic_compare_exchange_weak(note, &seen, expires))
         continue;

@@ -59,7 +59,7 @@ static size_t overhead(uint32_t rows) {
 
 static void set_aside(void) {
     uint32_t rows = resize.promised_rows ? resize.promised_rows : assoc_rows();
-    slabs_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, rows)));
+    pool_set_aside(ASIDE_TABLE, overhead(MAX(resize.awaited_rows, rows)));
 }
 
 /* Eviction cannot free memory that connections hold (engine/loans.h). If they hold more than their
@@ -67,7 +67,7 @@ static void set_aside(void) {
  * vain. */
 static void apply_limit(void) {
     resize.grace = loans_excess();
-    slabs_set_limit((size_t)settings.maxbytes + resize.grace);
+    pool_set_limit((size_t)settings.maxbytes + resize.grace);
 }
 
 /* The limit, less what the flash tier takes of it. */
@@ -115,8 +115,8 @@ static uint32_t rows_for(double items) {
 /* How many items like the present ones the limit has room for. That depends on the table's size,
  * and the size on it, so it is found by iteration. */
 static double capacity_in_items(double items) {
-    size_t used = slabs_resident_bytes() -
-                  MIN(slabs_resident_bytes(), slabs_pooled_pages() * slabs.page_size);
+    size_t used =
+        arena_resident_bytes() - MIN(arena_resident_bytes(), pool_page_count() * arena.page_size);
     double capacity = items;
     for (int round = 0; round < 3 && items > 0; round++)
         capacity = (double)memory_for_items() /
@@ -163,7 +163,7 @@ static void plan(const struct cache_ctx *ctx) {
     resize.began_at = ctx->now;
     resize.keys_per_plan = (uint32_t)MIN(items / KEYS_PER_STEP / contexts.count, UINT32_MAX);
     if (resize.promised_rows) {
-        if (!slabs_over_budget())
+        if (!pool_over_budget())
             resize_to(MIN(rows_for(items), assoc_rows()));
     } else if (rows_for(items) > assoc_rows() * TOLERANCE) {
         await_rows(ctx,
@@ -176,7 +176,7 @@ static void plan(const struct cache_ctx *ctx) {
 /* Resizing, under the lock */
 
 static void grow_if_there_is_room(void) {
-    if (resize.awaited_rows == 0 || slabs_over_budget())
+    if (resize.awaited_rows == 0 || pool_over_budget())
         return;
     if (assoc_set_rows(MAX(resize.awaited_rows, assoc_rows())))
         resize_to(assoc_rows());
@@ -214,7 +214,7 @@ static void rebuild_some(const struct cache_ctx *ctx) {
         uint64_t took = ctx->now - MIN(resize.began_at, ctx->now);
         resize.settled_at = ctx->now + SHRINK_PAUSE_FACTOR * took;
     }
-    if (!slabs_over_budget())
+    if (!pool_over_budget())
         resize.promised_rows = 0;
     set_aside();
 }
@@ -238,8 +238,8 @@ static bool table_step(struct cache_ctx *ctx) {
 /* Returns whether any page went back. */
 static bool give_back_pages(struct cache_ctx *ctx) {
     int given = 0;
-    while (given < PAGES_PER_STEP && slabs_over_budget()) {
-        if (slabs_release_page()) {
+    while (given < PAGES_PER_STEP && pool_over_budget()) {
+        if (pool_release_page()) {
             given++;
         } else if (!evict_step(ctx)) {
             /* Nothing more can be evicted, so the table gives up its plans. */
@@ -255,9 +255,9 @@ static bool give_back_pages(struct cache_ctx *ctx) {
 
 /* The same in a step that holds up no request. Returns whether it got any nearer to the budget. */
 static bool give_back_gently(struct cache_ctx *ctx) {
-    if (!slabs_over_budget())
+    if (!pool_over_budget())
         return false;
-    for (int steps = 0; steps < GENTLE_STEPS_PER_STEP && !slabs_release_page(); steps++) {
+    for (int steps = 0; steps < GENTLE_STEPS_PER_STEP && !pool_release_page(); steps++) {
         if (!evict_gently(ctx))
             return give_back_pages(ctx);
     }
@@ -311,7 +311,7 @@ size_t cache_limit_min(void) {
 }
 
 size_t cache_limit_max(void) {
-    return slabs.capacity;
+    return arena.capacity;
 }
 
 void cache_set_limit(size_t bytes) {

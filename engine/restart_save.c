@@ -105,7 +105,7 @@ static void move_to_file(struct scan *scan, struct entry *entry, const void *chu
 /* A piece of a large value counts as its item, which is saved whole. So the page is left empty. */
 static void save_page(struct save *save, struct page_view page) {
     scan_chunks(&save->scan, &page, 0, page.chunk_count);
-    while (slabs_release_page())
+    while (pool_release_page())
         continue;
 }
 
@@ -126,7 +126,7 @@ bool cache_save(struct cache_ctx *ctx, const char *path) {
     }
     put_byte(&save, SECTION_ITEMS);
     slabs_recall_all();
-    for (uint32_t page = 0; page < slabs_page_count() && !save.writer.error; page++)
+    for (uint32_t page = 0; page < arena_page_count() && !save.writer.error; page++)
         save_page(&save, slabs_view(page));
     put_byte(&save, RESTART_END);
     if (!restart_file_commit(path, writer_finish(&save.writer)))

@@ -53,7 +53,7 @@ UNLOCKED_HINT void scan_chunks(struct scan *scan, const struct page_view *page, 
         } else if (piece->kind == CHUNK_PIECE) {
             /* Read once: the chunk may be freed and filled with a client's bytes meanwhile. */
             const struct item *owner = ((const volatile struct piece *)piece)->owner;
-            if (slabs_holds(owner))
+            if (arena_holds(owner))
                 scan_suspect(scan, chunk, owner);
         }
     }

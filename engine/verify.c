@@ -14,7 +14,7 @@ static const char *verify_pieces(const struct item *item, struct census *census)
     for (const struct piece *piece = chain->first; piece; piece = piece->next) {
         if (piece->kind != CHUNK_PIECE || piece->owner != item)
             return "a piece does not name its owner";
-        if (slabs_view(slabs_page_of(piece)).cls != piece->cls)
+        if (slabs_view(page_of(piece)).cls != piece->cls)
             return "a piece lies on a page of another class";
         census->chunks[piece->cls]++;
         length += piece->length;
@@ -32,7 +32,7 @@ static const char *verify_item(const struct stripe *stripe, const struct item *i
         return "the table holds a chunk that is no linked item";
     if (stripe_for(hash) != stripe || assoc_find(stripe, hash, item_key(item), &slot) != item)
         return "an item cannot be found by its key";
-    if (slabs_view(slabs_page_of(item)).cls != item_class(item))
+    if (slabs_view(page_of(item)).cls != item_class(item))
         return "an item lies on a page of another class";
     if (item_serial(item) > stripe->last_serial)
         return "an item is newer than its stripe knows";
@@ -88,12 +88,12 @@ const char *cache_verify(void) {
         fault = flash_verify();
     if (fault)
         return fault;
-    uint64_t pages = slabs_pooled_pages();
+    uint64_t pages = pool_page_count();
     for (unsigned cls = 0; cls < slabs.class_count; cls++) {
         struct class_usage usage = slabs_usage(cls);
         if (usage.chunks - usage.free_chunks != census.chunks[cls])
             return "a chunk is neither free nor part of an item";
         pages += usage.pages;
     }
-    return pages * slabs.page_size == slabs_resident_bytes() ? NULL : "a page has been lost";
+    return pages * arena.page_size == arena_resident_bytes() ? NULL : "a page has been lost";
 }

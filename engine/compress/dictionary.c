@@ -77,7 +77,7 @@ static void recount_memory(struct cache_ctx *ctx) {
     for (unsigned number = 0; number < DICTIONARIES_MAX; number++)
         memory += codebook_memory(&dictionaries[number].book);
     stat_add(&ctx->stats, dictionary_bytes, memory - before);
-    slabs_set_aside(ASIDE_DICTIONARIES, memory);
+    pool_set_aside(ASIDE_DICTIONARIES, memory);
 }
 
 static void enter(struct cache_ctx *ctx, struct dictionary *dictionary, enum stage stage) {

@@ -253,7 +253,7 @@ static enum stage step_deciding(struct cache_ctx *ctx, struct kind *kind) {
 /* Trials */
 
 static bool memory_is_nearly_full(void) {
-    return slabs_room() * FREE_SHARE <= (size_t)settings.maxbytes;
+    return pool_room() * FREE_SHARE <= (size_t)settings.maxbytes;
 }
 
 static void begin_trial_if_due(void) {

@@ -161,7 +161,7 @@ static bool promote_what_was_read(struct cache_ctx *ctx) {
 
 /* Under -M, memory that went to a hot item could make a store fail. */
 static bool may_promote(void) {
-    return settings.evictions || slabs_room() > (size_t)settings.maxbytes / 8;
+    return settings.evictions || pool_room() > (size_t)settings.maxbytes / 8;
 }
 
 OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,

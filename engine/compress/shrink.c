@@ -50,14 +50,14 @@ bool shrink_begin(struct entry *entry) {
 }
 
 static bool borrow_page(struct cache_ctx *ctx) {
-    bool borrowed = slabs_overdraw(OVERDRAFT_MAX);
+    bool borrowed = pool_overdraw(OVERDRAFT_MAX);
     ctx->compress.borrowed_pages += borrowed;
     return borrowed;
 }
 
 /* What cannot be given back now is left to upkeep, which keeps the pages within their budget. */
 static void repay_pages(struct compress_state *state) {
-    while (state->borrowed_pages > 0 && slabs_over_budget() && slabs_release_page())
+    while (state->borrowed_pages > 0 && pool_over_budget() && pool_release_page())
         state->borrowed_pages--;
     state->borrowed_pages = 0;
 }
@@ -123,7 +123,7 @@ UNLOCKED_HINT static slot_set seemingly_plain(const struct bucket *bucket) {
     slot_set plain = 0;
     FOR_EACH_SLOT (index, bucket_items(bucket)) {
         const struct item *item = bucket_item(bucket, index);
-        if (slabs_holds(item) && !(item->extras & EXTRA_PACKING) &&
+        if (arena_holds(item) && !(item->extras & EXTRA_PACKING) &&
             (item->inline_length >= COMPRESS_MIN || item->extras & EXTRA_CHAIN))
             plain |= 1U << index;
     }

@@ -333,7 +333,7 @@ bool index_init(void (*on_resize)(size_t bytes)) {
     grid.on_resize = on_resize;
     grid.rows = grid.rows_held = grid.rows_limit = 1;
     grid.columns = calloc(stripes.count, sizeof *grid.columns);
-    if (!grid.columns || !region_reserve(&grid.memory, slabs.capacity) ||
+    if (!grid.columns || !region_reserve(&grid.memory, arena.capacity) ||
         !region_extend(&grid.memory, row_bytes()))
         return false;
     for (size_t i = 0; i < stripes.count; i++) {

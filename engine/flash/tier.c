@@ -143,7 +143,7 @@ const char *flash_verify(void) {
 
 static void set_aside(size_t index_size) {
     flash_tier.memory = index_size + appender_memory();
-    slabs_set_aside(ASIDE_FLASH, flash_tier.memory);
+    pool_set_aside(ASIDE_FLASH, flash_tier.memory);
 }
 
 static bool open_threads(void) {

@@ -288,7 +288,7 @@ TEST(a_slot_can_refer_to_any_part_of_a_vast_cache) {
     struct item *items[BUCKET_SLOTS];
     open_vast_cache(200 * GB); /* more than the finest references reach */
     for (unsigned i = 0; i < BUCKET_SLOTS; i++) {
-        items[i] = (struct item *)(slabs.arena + (slabs.capacity >> i) - slabs.chunk_size[0]);
+        items[i] = (struct item *)(arena.start + (arena.capacity >> i) - slabs.chunk_size[0]);
         assoc_replace((struct slot){&bucket, i}, items[i]);
     }
     for (unsigned i = 0; i < BUCKET_SLOTS; i++)
