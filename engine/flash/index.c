@@ -243,10 +243,12 @@ static bool is_loaded(uint32_t count, uint32_t slots, unsigned percent) {
     return ((uint64_t)count + 1) * 100 > (uint64_t)slots * percent;
 }
 
+/* Gives the grid more than `rows` rows, as far as its limit allows. While it shrinks, it may have
+ * fewer than the column that asks. */
 static void grow_beyond(uint32_t rows) {
     pthread_mutex_lock(&lock);
     uint32_t more = MIN(rows + 1 + rows / GROWTH, grid.rows_limit);
-    if (grid.rows == rows && more > rows && region_extend(&grid.memory, more * row_bytes())) {
+    if (grid.rows <= rows && more > grid.rows && region_extend(&grid.memory, more * row_bytes())) {
         grid.rows = more;
         grid.rows_held = MAX(grid.rows_held, more);
         grid.on_resize(index_bytes());
@@ -277,6 +279,10 @@ uint64_t index_presize(uint64_t entries) {
     return MIN(entries, grid.rows * per_row);
 }
 
+static uint32_t rows_for(uint64_t count) {
+    return (uint32_t)(count * 100 / LOAD_SPREAD / TILE_SLOTS + 1);
+}
+
 static uint32_t rows_for_fullest_column(void) {
     uint64_t most = 0;
     for (struct stripe *stripe = stripes.all; stripe < stripes.all + stripes.count; stripe++) {
@@ -284,10 +290,12 @@ static uint32_t rows_for_fullest_column(void) {
         most = MAX(most, column_of(stripe)->count);
         stripe_unlock(stripe);
     }
-    return (uint32_t)(most * 100 / LOAD_SPREAD / TILE_SLOTS + 1);
+    return rows_for(most);
 }
 
+/* The column may have filled since it was counted. It loses entries only to the limit. */
 static void shrink_column(struct column *column, void (*on_loss)(size_t size)) {
+    grow_beyond(rows_for(column->count) - 1);
     uint32_t rows = grid.rows;
     if (slots_of(column) <= rows * TILE_SLOTS)
         return;

@@ -175,6 +175,42 @@ TEST(a_record_is_valid_only_whole_and_in_its_place) {
     }
 }
 
+static _Atomic unsigned trimmed_entries;
+
+static void count_trimmed(size_t size) {
+    (void)size;
+    trimmed_entries++;
+}
+
+static void *trim_index(void *unused) {
+    index_trim(count_trimmed);
+    return unused;
+}
+
+/* The trim counts the empty columns, and then waits for the last stripe while the first fills. */
+TEST(entries_that_arrive_while_the_index_shrinks_are_kept) {
+    use_flash(64 * MB);
+    open_cache(8 * MB);
+    struct stripe *first = stripes.all, *last = stripes.all + stripes.count - 1;
+    reclaim_settle(); /* which trims too */
+    index_presize(40000);
+    stripe_lock(last);
+    pthread_t trimmer;
+    assert_int_equal(pthread_create(&trimmer, NULL, trim_index, NULL), 0);
+    usleep(100000);
+    stripe_lock(first);
+    for (uint64_t i = 0; i < 100; i++)
+        index_insert(first, i << 56, (struct flash_entry){.size_code = 1, .unit = 1});
+    stripe_unlock(first);
+    stripe_unlock(last);
+    pthread_join(trimmer, NULL);
+    assert_int_equal(trimmed_entries, 0);
+    stripe_lock(first);
+    for (uint64_t i = 0; i < 100; i++)
+        index_remove(first, index_find(first, i << 56));
+    stripe_unlock(first);
+}
+
 TEST(the_index_is_dense_and_keeps_to_its_limit) {
     settings.ext_item_size = 0;
     open_with_flash(4 * MB, 64 * MB);
@@ -508,6 +544,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_size_is_rounded_up_by_at_most_a_64th),
         cmocka_unit_test(a_record_is_valid_only_whole_and_in_its_place),
+        CACHE_TEST(entries_that_arrive_while_the_index_shrinks_are_kept),
         CACHE_TEST(the_index_is_dense_and_keeps_to_its_limit),
         CACHE_TEST(a_key_is_not_taken_for_another_with_its_fingerprint),
         CACHE_TEST(a_walk_shows_each_key_once_while_items_move_both_ways),
