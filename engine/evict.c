@@ -27,7 +27,7 @@
 #define SPAN 512
 #define PREFETCH_AHEAD 16
 /* Small items go a few at a time, so that the next stores find room at their first try. */
-#define FREED_PER_STEP 512
+#define FREED_PER_STEP KB
 
 /* The most steps that one store takes ahead of need. */
 #define STEPS_AHEAD_MAX 3
@@ -60,8 +60,7 @@ ALWAYS_INLINE slot_set items_under_threshold(const struct bucket *bucket, uint32
     return low & bucket_items(bucket);
 }
 
-/* Queues the slot's item unless it is protected. It prefetches what the eviction will need, and all
- * of the item, since a new one will soon fill its chunk. */
+/* Queues the slot's item unless it is protected, and prefetches what the eviction will write. */
 ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
     uint16_t history = *slot_history(slot);
     unsigned age = history_age(history, policy.generation);
@@ -71,7 +70,6 @@ ALWAYS_INLINE void consider_victim(struct sweep *sweep, struct slot slot) {
     }
     const struct item *item = bucket_item(slot.bucket, slot.index);
     struct stripe *stripe = assoc_stripe_of(slot.bucket);
-    prefetch_bytes(item, history_size_bound(history), TO_READ);
     prefetch_to_write(stripe);
     prefetch_to_write(slot.bucket);
     /* the row above is its likeliest home, if it has overflowed */
@@ -121,6 +119,9 @@ UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
                             (struct slot){&buckets[place / BUCKET_SLOTS], place % BUCKET_SLOTS});
         }
     }
+    /* Each victim needs a walk of the page tables. Those overlap only in a loop as tight as this. */
+    for (unsigned i = 0; i < sweep->victim_count; i++)
+        __builtin_prefetch(sweep->victims[i].item);
     return sweep->victim_count > 0;
 }
 
@@ -157,6 +158,14 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     return size;
 }
 
+/* Prefetches all of the victim after it, whose chunk a new item will soon fill. */
+static const struct victim *take_victim(struct sweep *sweep) {
+    const struct victim *victim = &sweep->victims[sweep->next_victim++];
+    if (sweep->next_victim < sweep->victim_count)
+        prefetch_bytes(victim[1].item, history_size_bound(victim[1].history), TO_WRITE);
+    return victim;
+}
+
 /* A waiver lasts for one generation. The victims that were queued under it are then protected
  * again. */
 static void end_old_waiver(struct sweep *sweep) {
@@ -172,7 +181,7 @@ HOT_PATH static bool evict_lowest(struct cache_ctx *ctx) {
     size_t freed = 0;
     while (freed < FREED_PER_STEP && likely(!ctx->flash || !flash_halts_eviction(ctx)) &&
            (sweep->next_victim < sweep->victim_count || (freed == 0 && find_victims(sweep))))
-        freed += evict_victim(ctx, &sweep->victims[sweep->next_victim++]);
+        freed += evict_victim(ctx, take_victim(sweep));
     lower_threshold(sweep, freed);
     return freed > 0;
 }

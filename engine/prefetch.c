@@ -10,7 +10,7 @@
 /* In a full table some keys overflow a few rows from home. Prefetching follows them this far. */
 #define ROWS_FOLLOWED 8
 /* A new key whose home is full will look at about this many more for room. */
-#define ROWS_FOR_ROOM 4
+#define ROWS_FOR_ROOM 6
 
 /* A key that is not in its home bucket. */
 struct search {

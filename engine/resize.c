@@ -18,8 +18,9 @@
 /* The table is left alone while it is within this factor of the size that it should have. */
 #define TOLERANCE 1.04
 #define GROWTH_MIN 1.125
-/* A table that is only a little too large shrinks once it has not grown for this long. */
-#define SETTLE_TICKS (2 * TICKS_PER_SECOND)
+/* A table that is only a little too large shrinks once it has not grown for this long. The number
+ * of items often swings, and a table that followed it would be rebuilt all the time. */
+#define SETTLE_TICKS (30 * TICKS_PER_SECOND)
 /* Each shrink rebuilds the whole table, so the next small one waits this many times as long as the
  * last one took. Otherwise, while items grow larger, one would follow another. */
 #define SHRINK_PAUSE_FACTOR 8

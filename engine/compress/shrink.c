@@ -91,7 +91,7 @@ static enum outcome compress_and_repack(struct cache_ctx *ctx, const struct copi
     return SHRUNK;
 }
 
-static enum outcome finish(struct cache_ctx *ctx) {
+OUT_OF_LINE static enum outcome finish(struct cache_ctx *ctx) {
     struct compress_state *state = &ctx->compress;
     enum outcome outcome = compress_and_repack(ctx, &state->shrinking);
     state->shrinking.version.item = NULL;
