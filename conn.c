@@ -164,8 +164,9 @@ static enum conn_state begin_upload(struct conn *conn) {
  * false if the budget says no. */
 static bool enlarge_upload(struct conn *conn, struct upload *upload) {
     size_t missing = upload_missing(upload);
-    size_t unread = stream_unread(&conn->stream);
-    size_t step = MIN(MAX(MAX(upload->filled, unread), INBOX_HEAD_BYTES), missing);
+    size_t step = MAX(upload->filled, INBOX_HEAD_BYTES);
+    size_t unread = step < missing ? stream_unread(&conn->stream) : 0;
+    step = MIN(MAX(step, unread), missing);
     if (!may_take(conn, step, missing))
         return false;
     buf_resize(&upload->buffer, upload->filled + step);
@@ -188,8 +189,9 @@ static enum conn_state state_upload(struct conn *conn) {
         return CONN_RUN;
     }
     conn->progress_ms = clock_ms();
-    return upload_is_out_of_room(upload) ? go_on(conn, CONN_UPLOAD)
-                                         : await_input(conn, CONN_UPLOAD);
+    bool reads_on =
+        upload_is_out_of_room(upload) || inbox_expects_more(&conn->stream, (size_t)count);
+    return reads_on ? go_on(conn, CONN_UPLOAD) : await_input(conn, CONN_UPLOAD);
 }
 
 /* Reads and drops input until the client hangs up. That is all that a watcher's input is good for.

@@ -94,15 +94,15 @@ bool inbox_favours_cache(const struct inbox *inbox, const struct stream *stream,
            (inbox->habits.sender != SENDER_UNKNOWN || stream_unread(stream) >= missing);
 }
 
-/* How many bytes the socket should gather before it wakes us. Half of what is missing saves most
- * wake-ups, and leaves little to copy when the last byte comes. That is safe only for a client that
- * has just sent over a segment at once: one with a smaller window sends no more until we read. */
+/* How many bytes the socket should gather before it wakes us. A quarter of what is missing saves
+ * most wake-ups, and we still copy while the client sends. That is safe only for a client that has
+ * just sent over a segment at once: one with a smaller window sends no more until we read. */
 static size_t bytes_worth_waking_for(const struct inbox *inbox, const struct stream *stream,
                                      const struct upload *upload, size_t just_read) {
-    size_t half = upload_missing(upload) / 2;
+    size_t quarter = upload_missing(upload) / 4;
     bool streaming = upload->state == UPLOAD_IN_CACHE && inbox->habits.sender == SENDER_STEADY &&
-                     !stream->tls && MIN(just_read, half) > TCP_SEGMENT_MAX;
-    return streaming ? half : 0;
+                     !stream->tls && MIN(just_read, quarter) > TCP_SEGMENT_MAX;
+    return streaming ? quarter : 0;
 }
 
 ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upload *upload,
@@ -126,6 +126,10 @@ ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upl
         inbox->habits.sender = SENDER_STEADY;
     stream_wake_at(stream, bytes_worth_waking_for(inbox, stream, upload, bytes));
     return count;
+}
+
+bool inbox_expects_more(const struct stream *stream, size_t just_read) {
+    return just_read > TCP_SEGMENT_MAX && stream->wake_at == 0;
 }
 
 bool inbox_upload_has_stalled(struct inbox *inbox, struct stream *stream) {

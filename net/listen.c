@@ -227,10 +227,6 @@ bool listen_open(void) {
         if (listener->transport != TRANSPORT_UDP && !listener->adopted &&
             listen(listener->fd, (int)settings.tcp_backlog) != 0)
             return log_failure("cannot listen on %s: %m", listener->name.data);
-        /* A connection's first reply carries its first acknowledgement, which saves a packet. This
-         * must follow listen(), which undoes it. */
-        if (listener->transport == TRANSPORT_TCP)
-            setsockopt(listener->fd, IPPROTO_TCP, TCP_QUICKACK, &(int){0}, sizeof(int));
     }
     return true;
 }
