@@ -342,6 +342,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
                                        struct cache_result *result) {
     struct entry entry;
     enum cache_status status;
+    evict_ahead(ctx);
     uint64_t expires = expiry_from(ctx, req->exptime);
     operation_open(&entry, ctx, req->key);
     do
@@ -365,7 +366,6 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     count_store(&entry, req, status, group);
     ANNOUNCE(&entry, EVENT_STORE, .status = status, .group = group, .store = req);
     close_after_change(&entry);
-    evict_ahead(ctx);
     if (unlikely(status == CACHE_TOO_LARGE))
         log_too_large(req);
     return status;

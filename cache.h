@@ -81,6 +81,10 @@ uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client);
 /* What cache_begin() last returned. */
 uint64_t cache_now_ms(const struct cache_ctx *ctx);
 
+/* Does the chores that the thread's next operations would do on their way, such as making room
+ * ahead of need. Call it when the replies so far are sent, and no client has to wait for those. */
+void cache_catch_up(struct cache_ctx *ctx);
+
 /* The client is idle; or it has gone, perhaps in the middle of a wait. */
 void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 

@@ -76,7 +76,10 @@ static void on_notices(int fd, short what, void *context) {
 static void *run_worker(void *context) {
     struct worker *worker = context;
     worker->wakeups.owner = pthread_self();
-    CHECK(event_base_dispatch(worker->base) == 0);
+    do {
+        CHECK(event_base_loop(worker->base, EVLOOP_ONCE) == 0);
+        cache_catch_up(worker->ctx);
+    } while (!event_base_got_break(worker->base));
     conn_close_all(worker);
     return NULL;
 }

@@ -18,7 +18,7 @@ bool evict_step(struct cache_ctx *ctx);
  * -M, or with a flash tier, which makes room ahead of need by itself. */
 bool evict_gently(struct cache_ctx *ctx);
 
-/* For after a store. While the thread has a shortage (see slabs.h), it takes a few gentle steps
+/* For between stores. While the thread has a shortage (see slabs.h), it takes a few gentle steps
  * towards ending that. A chunk of a rare class may take hundreds of evictions, or the emptying of
  * a page. So that work is spread over many stores, and the next of that class need not wait for it.
  */

@@ -69,6 +69,21 @@ void operation_close(struct entry *entry) {
     events_deliver(ctx);
 }
 
+/* The report and the resize are brought forward a little, so that operation_close() finds them
+ * done. */
+void cache_catch_up(struct cache_ctx *ctx) {
+    bool reports = ctx->tally.used > ctx->tally.report_at - ctx->tally.report_at / 4;
+    if (likely(!reports && ctx->until_resize > 0 && !slabs_has_shortages(&ctx->chunks)))
+        return;
+    cache_begin(ctx, NULL);
+    evict_ahead(ctx);
+    if (ctx->until_resize == 0)
+        resize_keep_up(ctx);
+    if (reports && policy_report(&ctx->tally))
+        sizing_survey();
+    events_deliver(ctx);
+}
+
 /* Each of the next three functions gets what a try lacked. It is called with the stripe locked, and
  * returns with it unlocked. */
 

@@ -32,13 +32,14 @@
 
 static struct {
     struct kind kinds[KINDS_MAX];
+    unsigned count;        /* of the records that have ever been used */
     double stored, wanted; /* by all kinds */
     double since_fading;
     unsigned notes_since_fading;
 } demand;
 
 #define FOR_EACH_KIND(kind)                                                                        \
-    for (struct kind * (kind) = demand.kinds; (kind) < demand.kinds + KINDS_MAX; (kind)++)
+    for (struct kind * (kind) = demand.kinds; (kind) < demand.kinds + demand.count; (kind)++)
 
 void demand_reset(void) {
     memset(&demand, 0, sizeof demand);
@@ -64,6 +65,7 @@ static struct kind *find_or_admit(struct kind_id id) {
     struct kind *lowest = find_exactly(id);
     if (lowest)
         return lowest;
+    demand.count += demand.count < KINDS_MAX;
     lowest = demand.kinds;
     FOR_EACH_KIND(kind) {
         if (kind->rank < lowest->rank)
