@@ -1,7 +1,8 @@
 """The compression group: what compression gains on real records, and what it costs."""
 
+import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,6 +20,7 @@ STOCK_MB = {"json": 56, "php": 64, "html": 128}
 CPU_TARGETS = {"json": at_most_times(1.25), "php": at_most_times(1.25)}
 BEYOND_LIMIT = at_most(12)  # MB of resident memory
 LARGE_COPIES = 64
+REQUESTS_PER_TURN = 100_000
 OFF = "--compress=off"
 WITHOUT = "ours with compression off"
 PER_CPU = "requests / CPU s"
@@ -43,17 +45,28 @@ def zipf_trace(requests: int, skew: float = 0.9) -> bytes:
     return trace_of(traces.zipf_ranks(random.Random(1), 300_000, requests, skew))
 
 
-def play(lab: Lab, server: Server, trace: bytes, options: str) -> Readings:
-    before = server.cpu_seconds()
-    readings = hits.replay(lab, server, trace, options)
-    cpu = server.cpu_seconds() - before
-    return {"missed": 100 * readings["miss_ratio"], "cpu": cpu,
-            "per_cpu": readings["requests"] / cpu, "peak_mb": server.resident_mb(peak=True)}
+def play(lab: Lab, servers: Sequence[Server], trace: bytes, options: str,
+         copies: int = 1) -> list[Readings]:
+    """The servers take turns at each part of the trace, so that drift hits all of them alike."""
+    lines, step = trace.splitlines(True), max(REQUESTS_PER_TURN // copies, 1)
+    totals = [dict.fromkeys(("cpu", "requests", "misses"), 0.0) for _ in servers]
+    for start in range(0, len(lines), step):
+        for server, total in zip(servers, totals):
+            before = server.cpu_seconds()
+            readings = hits.replay(lab, server, b"".join(lines[start:start + step]),
+                                   f"{options} --copies {copies}")
+            total["cpu"] += server.cpu_seconds() - before
+            total["requests"] += readings["requests"]
+            total["misses"] += readings["requests"] * readings["miss_ratio"]
+    return [{"missed": 100 * total["misses"] / total["requests"], "cpu": total["cpu"],
+             "per_cpu": total["requests"] / total["cpu"], "peak_mb": server.resident_mb(peak=True)}
+            for server, total in zip(servers, totals)]
 
 
-def play_cold(lab: Lab, who: str, flags: str, trace: bytes, options: str) -> Readings:
-    with lab.start(who, flags) as server:
-        return play(lab, server, trace, options)
+@contextlib.contextmanager
+def started(lab: Lab, *commands: tuple[str, str]) -> Iterator[list[Server]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(lab.start(who, flags)) for who, flags in commands]
 
 
 def require_compression(server: Server) -> None:
@@ -63,10 +76,9 @@ def require_compression(server: Server) -> None:
 
 def less_memory(lab: Lab, label: str, name: str, trace: bytes, copies: int = 1,
                 scale: int = 1) -> Iterator[Figure]:
-    options = f"{values_option(lab, name)} --copies {copies}"
     our_mb, stock_mb = OUR_MB * scale, STOCK_MB[name] * scale
-    ours = play_cold(lab, OURS, f"-m {our_mb}", trace, options)
-    stock = play_cold(lab, STOCK, f"-m {stock_mb}", trace, options)
+    with started(lab, (OURS, f"-m {our_mb}"), (STOCK, f"-m {stock_mb}")) as servers:
+        ours, stock = play(lab, servers, trace, values_option(lab, name), copies)
     label = f"{label}, {our_mb} MB against {stock_mb}"
     yield Figure(label, MISSED, ours["missed"], stock["missed"], NO_WORSE)
     yield Figure(f"{label}: CPU", "s", ours["cpu"], stock["cpu"], CPU_TARGETS.get(name))
@@ -87,14 +99,13 @@ def large(lab: Lab) -> Iterator[Figure]:
     return less_memory(lab, "json", "json", zipf_trace(300_000), LARGE_COPIES, LARGE_COPIES)
 
 
-def on_and_off(lab: Lab, name: str, runs: int | None = None) -> list[Readings]:
-    trace, options = zipf_trace(400_000), values_option(lab, name)
-    return lab.medians(["", OFF], lambda flag: play_cold(lab, OURS, f"-m {OUR_MB} {flag}", trace,
-                                                         options), runs)
+def on_and_off(lab: Lab, name: str) -> list[Readings]:
+    with started(lab, (OURS, f"-m {OUR_MB}"), (OURS, f"-m {OUR_MB} {OFF}")) as servers:
+        return play(lab, servers, zipf_trace(1_000_000), values_option(lab, name))
 
 
 def mixture(lab: Lab) -> Iterator[Figure]:
-    on, off = on_and_off(lab, "mixture", runs=1)
+    on, off = on_and_off(lab, "mixture")
     yield Figure("JSON, PHP, HTML and noise together", MISSED, on["missed"], off["missed"],
                  peer_name=WITHOUT)
 
@@ -118,14 +129,10 @@ def compressed_hits(lab: Lab) -> Iterator[Figure]:
     """Every key is present, and none is hot. Stock has the memory that it needs for that."""
     options, keys = values_option(lab, "json"), 45_000
     trace = trace_of(random.Random(1).choices(range(keys), k=10 * keys))
-    speeds = []
-    for who, megabytes in (OURS, OUR_MB), (STOCK, STOCK_MB["json"]):
-        with lab.start(who, f"-m {megabytes}") as server:
-            play(lab, server, trace, options)
-            if who == OURS:
-                require_compression(server)
-            speeds += lab.medians([server], lambda each: play(lab, each, trace, options))
-    ours, stock = speeds
+    with started(lab, (OURS, f"-m {OUR_MB}"), (STOCK, f"-m {STOCK_MB['json']}")) as servers:
+        play(lab, servers, trace, options)
+        require_compression(servers[0])
+        ours, stock = play(lab, servers, 3 * trace, options)
     yield Figure("hits on compressed JSON, 64 keys a get", PER_CPU, ours["per_cpu"],
                  stock["per_cpu"], note=f"{ours['missed']:.1f}% missed")
 
@@ -134,14 +141,11 @@ def skewed(lab: Lab) -> Iterator[Figure]:
     """The second half of the trace is measured, so the cache is full throughout."""
     options, lines = values_option(lab, "json"), zipf_trace(1_200_000, 1.1).splitlines(True)
     warm_up, timed = b"".join(lines[:len(lines) // 2]), b"".join(lines[len(lines) // 2:])
-
-    def measure(who: str, flags: str = "") -> Readings:
-        with lab.start(who, f"-m {OUR_MB} {flags}") as server:
-            play(lab, server, warm_up, options)
-            return play(lab, server, timed, options)
-
-    ours = measure(OURS)
-    for name, peer in (STOCK, measure(STOCK)), (WITHOUT, measure(OURS, OFF)):
+    flags = f"-m {OUR_MB}"
+    with started(lab, (OURS, flags), (STOCK, flags), (OURS, f"{flags} {OFF}")) as servers:
+        play(lab, servers, warm_up, options)
+        ours, *peers = play(lab, servers, timed, options)
+    for name, peer in zip((STOCK, WITHOUT), peers):
         note = f"{ours['missed']:.1f}% against {peer['missed']:.1f}% missed"
         yield Figure("JSON at skew 1.1 in a full cache", PER_CPU, ours["per_cpu"], peer["per_cpu"],
                      peer_name=name, note=note)

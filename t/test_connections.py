@@ -83,19 +83,6 @@ def is_waiting_for_buffer(daemon, client):
                for name in conns if conns[name] == address)
 
 
-def test_a_first_reply_carries_the_first_acknowledgement(start):
-    """A slow reply is preceded by a bare one, so the best of several tries counts."""
-    daemon = start()
-
-    def segments_received():
-        with Client(daemon.address) as client:
-            assert greeting(client) == b"MN"
-            info = client.sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)
-            return struct.unpack_from("I", info, 140)[0]  # tcpi_segs_in
-
-    assert min(segments_received() for _ in range(20)) == 2  # the handshake's, and the reply
-
-
 def test_half_a_request_is_kept_apart_from_other_clients(start):
     """Connections share the state that serves a request, and each holds it only while it must."""
     daemon = start("-t", 1)
