@@ -112,8 +112,8 @@ static enum conn_state after_empty_read(struct conn *conn, ssize_t outcome, enum
         return out_of_memory(conn);
     if (outcome == 0 || outcome == STREAM_FAILED)
         return close_for(conn, outcome == 0 ? "normal" : "error");
-    /* Either TLS has read part of a record, or the connection has just ended a wait for us. In
-     * neither case has the client stalled. */
+    /* TLS has read part of a record, or the connection has just ended a wait for us, or we have
+     * read on in the hope of more. In none of these cases has the client stalled. */
     conn->progress_ms = clock_ms();
     return wait_for(conn, WAIT_INPUT, event_wanted(outcome), again);
 }

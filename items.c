@@ -78,8 +78,8 @@ static unsigned piece_class_for(size_t length) {
     return cls;
 }
 
-/* Pieces are filled to the brim and the odd bytes go with the header, so a large value wastes no
- * more than a small one. */
+/* All pieces but the last are full, and the odd bytes go with the header, so a large value wastes
+ * little more than a small one. */
 struct item *item_alloc(struct item_shape shape, struct chunk_cache *cache, chunk_source *source,
                         void *context) {
     size_t overhead = shape_overhead(shape);

@@ -55,9 +55,11 @@ bool session_save(struct session *session, struct saved_session *saved) {
 }
 
 void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply,
-                  struct batch_room *batches, int id, struct waker *waker, enum protocol_choice protocol) {
+                  struct batch_room *batches, int id, struct waker *waker,
+                  enum protocol_choice protocol) {
     struct saved_session start = saved_session_new(protocol);
-    *session = (struct session){.ctx = ctx, .reply = reply, .batches = batches, .client.wait = {WAIT_INPUT}};
+    *session = (struct session){
+        .ctx = ctx, .reply = reply, .batches = batches, .client.wait = {WAIT_INPUT}};
     session_load(session, &start, id, waker);
 }
 

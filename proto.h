@@ -77,7 +77,8 @@ struct session {
 
 /* `waker` is NULL if the conversation ends with one input, as over UDP: no request waits then. */
 void session_init(struct session *session, struct cache_ctx *ctx, struct reply *reply,
-                  struct batch_room *batches, int id, struct waker *waker, enum protocol_choice protocol);
+                  struct batch_room *batches, int id, struct waker *waker,
+                  enum protocol_choice protocol);
 void session_end(struct session *session);
 
 /* All that a session remembers between requests. While its client is idle, this can stand in for

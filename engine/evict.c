@@ -119,7 +119,8 @@ UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
                             (struct slot){&buckets[place / BUCKET_SLOTS], place % BUCKET_SLOTS});
         }
     }
-    /* Each victim needs a walk of the page tables. Those overlap only in a loop as tight as this. */
+    /* Each victim needs a walk of the page tables. Those overlap only in a loop as tight as this.
+     */
     for (unsigned i = 0; i < sweep->victim_count; i++)
         __builtin_prefetch(sweep->victims[i].item);
     return sweep->victim_count > 0;
@@ -158,7 +159,8 @@ static size_t evict_victim(struct cache_ctx *ctx, const struct victim *victim) {
     return size;
 }
 
-/* Prefetches all of the victim after it, whose chunk a new item will soon fill. */
+/* Returns the next victim, and prefetches the one after that. It fetches the whole item, since a
+ * new one will soon fill the chunk. */
 static const struct victim *take_victim(struct sweep *sweep) {
     const struct victim *victim = &sweep->victims[sweep->next_victim++];
     if (sweep->next_victim < sweep->victim_count)

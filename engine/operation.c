@@ -15,6 +15,9 @@
  * connections hold memory, which they will give back or be closed for. */
 #define MEMORY_PATIENCE_MS 2000
 
+/* How many new keys early cache_catch_up() takes its turn at resizing. */
+#define RESIZE_LEAD 8
+
 void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key) {
     entry->ctx = ctx;
     entry->key.name = key->name;
@@ -70,14 +73,16 @@ void operation_close(struct entry *entry) {
 }
 
 /* The report and the resize are brought forward a little, so that operation_close() finds them
- * done. */
+ * done. With a flash tier the resize is left to that: with no client to suspend, making room for
+ * the table would put the thread to sleep until the disk is ready. */
 void cache_catch_up(struct cache_ctx *ctx) {
     bool reports = ctx->tally.used > ctx->tally.report_at - ctx->tally.report_at / 4;
-    if (likely(!reports && ctx->until_resize > 0 && !slabs_has_shortages(&ctx->chunks)))
+    bool resizes = ctx->until_resize < RESIZE_LEAD && !ctx->flash;
+    if (likely(!reports && !resizes && !slabs_has_shortages(&ctx->chunks)))
         return;
     cache_begin(ctx, NULL);
     evict_ahead(ctx);
-    if (ctx->until_resize == 0)
+    if (resizes)
         resize_keep_up(ctx);
     if (reports && policy_report(&ctx->tally))
         sizing_survey();

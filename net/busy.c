@@ -14,7 +14,8 @@ static struct busy *take(struct worker *worker) {
         pool->first = busy->next;
         pool->count--;
     } else if ((busy = calloc(1, sizeof *busy))) {
-        session_init(&busy->session, worker->ctx, &worker->reply, &worker->batches, -1, NULL, PROTOCOL_AUTO);
+        session_init(&busy->session, worker->ctx, &worker->reply, &worker->batches, -1, NULL,
+                     PROTOCOL_AUTO);
     }
     return busy;
 }

@@ -120,7 +120,8 @@ static void serve(struct udp *udp, unsigned index) {
     if (address_port(&exchange->peer) != address_port(&udp->listener->address) &&
         datagram_take_frame(&datagram, &exchange->frame)) {
         struct session session;
-        session_init(&session, worker->ctx, &worker->reply, &worker->batches, udp->fd, NULL, udp->listener->protocol);
+        session_init(&session, worker->ctx, &worker->reply, &worker->batches, udp->fd, NULL,
+                     udp->listener->protocol);
         session.peer = &exchange->peer;
         datagram_answer(&session, exchange->frame, datagram, &udp->replies);
     }

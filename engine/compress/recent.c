@@ -5,7 +5,8 @@
 #include "base/settings.h"
 #include "hash.h"
 
-/* The rings lie outside the memory limit, so the workers share RINGS_TOTAL between them. */
+/* The rings lie outside the memory limit, so the workers share RINGS_TOTAL between them. Each
+ * gets from RING_MIN to RING_MAX of it. */
 #define RINGS_TOTAL (1536 * KB)
 #define RING_MIN (64 * KB)
 #define RING_MAX (512 * KB)

@@ -3,9 +3,9 @@
  * A value is often read again soon. Finding it here spares expanding it again. Its item stays
  * compressed, so nothing has to be undone when the copy is dropped.
  *
- * A copy is known by its key's hash and its item's serial, which changes with every new value. So
- * the copy of an old value need not be removed: nobody asks for it again. The copies lie end to end
- * in a ring, where new ones overwrite the oldest.
+ * A copy is known by its key's hash and its item's serial, which changes with every new value that
+ * could be compressed. So the copy of an old value need not be removed: nobody asks for it again.
+ * The copies lie end to end in a ring, where new ones overwrite the oldest.
  *
  * Threads: each has its own. */
 #pragma once

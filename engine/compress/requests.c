@@ -47,8 +47,8 @@ void compress_note_flash_read(const struct entry *entry, struct str stored) {
 
 /* Stores */
 
-static bool wins_promotion(struct cache_ctx *ctx, unsigned odds) {
-    return context_random(ctx) % odds == 0;
+static bool wins_promotion(struct cache_ctx *ctx, unsigned one_in) {
+    return context_random(ctx) % one_in == 0;
 }
 
 /* A flush may have come while the stripe was unlocked. The new item would then keep a dictionary
@@ -167,12 +167,12 @@ static bool may_promote(void) {
 OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
                                                    struct cache_value *value) {
     const struct copied_item *reading = &ctx->compress.reading;
-    unsigned odds = reading->value.packing ? USES_PER_PROMOTION : RECENT_USES_PER_PROMOTION;
+    unsigned one_in = reading->value.packing ? USES_PER_PROMOTION : RECENT_USES_PER_PROMOTION;
     enum codec_status status = expand_what_was_read(ctx);
     if (status != CODEC_OK)
         return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
     *value = (struct cache_value){.segment = reading->value.bytes};
-    if (reading->version.item && ctx->compress.reading_hot && wins_promotion(ctx, odds) &&
+    if (reading->version.item && ctx->compress.reading_hot && wins_promotion(ctx, one_in) &&
         may_promote())
         promote_what_was_read(ctx);
     return CACHE_OK;

@@ -372,6 +372,20 @@ TEST(room_is_made_ahead_so_that_hardly_a_store_has_to_wait_for_it) {
     assert_true(usage()->used_bytes > 7 * MB);
 }
 
+TEST(a_thread_that_catches_up_between_stores_hardly_evicts_during_them) {
+    const uint32_t stores = 40000;
+    open_cache(4 * MB);
+    uint64_t random = 1, during_stores = 0;
+    for (uint32_t id = 0; id < stores; id++) {
+        uint64_t before = GROUP_COUNTED(evictions);
+        put(id, 10 + random_below(&random, 700));
+        during_stores += GROUP_COUNTED(evictions) - before;
+        cache_catch_up(ctx);
+    }
+    assert_true(GROUP_COUNTED(evictions) > stores / 2);
+    assert_in_range(during_stores, 0, GROUP_COUNTED(evictions) / 2);
+}
+
 TEST(items_of_one_size_take_the_chunks_of_their_victims) {
     open_cache(8 * MB);
     put_range(0, 100000, 300);
@@ -423,6 +437,7 @@ int main(void) {
         CACHE_TEST(dead_items_go_before_live_ones),
         CACHE_TEST(dead_items_are_freed_unread),
         CACHE_TEST(room_is_made_ahead_so_that_hardly_a_store_has_to_wait_for_it),
+        CACHE_TEST(a_thread_that_catches_up_between_stores_hardly_evicts_during_them),
         CACHE_TEST(items_of_one_size_take_the_chunks_of_their_victims),
         CACHE_TEST(items_that_are_read_outlive_a_stream_of_unread_ones),
         CACHE_TEST(keys_read_once_half_a_cache_later_are_hits),
