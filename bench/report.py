@@ -66,14 +66,15 @@ def draw_speed(axes: Any, rows: list[Record]) -> None:
     axes.axvline(1, color=PEER_COLOUR, linewidth=1, zorder=0)
     axes.margins(x=0.1, y=0.01)
     axes.invert_yaxis()
-    axes.set_xlabel("Keys per second of server CPU, as a multiple of stock's")
+    axes.set_xlabel("Keys per second of server CPU, as a multiple of memcached's")
 
 
 def draw_curve(axes: Any, rows: list[Record]) -> None:
     axes.figure.set_size_inches(6, 3.4)
     sizes = [row["megabytes"] for row in rows]
     highest = max(max(row["ours"], row["peer"]) for row in rows)
-    axes.plot(sizes, [row["peer"] for row in rows], "s--", color=PEER_COLOUR, label="stock")
+    axes.plot(sizes, [row["peer"] for row in rows], "s--", color=PEER_COLOUR,
+              label="memcached")
     axes.plot(sizes, [row["ours"] for row in rows], "o-", color=OURS_COLOUR, label="quickslab")
     axes.set_xscale("log", base=2)
     axes.set_xticks(sizes, map(str, sizes))
