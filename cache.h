@@ -93,8 +93,10 @@ void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);
 struct cache_key {
     struct str name; /* 1 to CACHE_KEY_MAX bytes of any value */
     uint64_t hash;
-    uint8_t *hint;         /* where cache_prefetch() has probably found it in the table, or NULL */
-    uintptr_t hinted_item; /* the address that was in that slot; it is only ever prefetched */
+    uint8_t *hint; /* where cache_prefetch() has probably found it in the table, or NULL */
+    /* What its operation will probably read first: the item in that slot, or else a bucket. It is
+     * only ever prefetched. */
+    uintptr_t wanted_next;
 };
 
 uint64_t cache_hash(struct str name);
@@ -109,10 +111,10 @@ static inline struct cache_key cache_key(struct str name) {
 void cache_prefetch(const struct cache_ctx *ctx, struct cache_key *const *keys, size_t count);
 
 /* cache_prefetch() brings an item to the processor's second-level cache. This brings it to the
- * first, for a key whose turn is about to come. */
+ * first, for a key whose turn is about to come. It also makes up for a prefetch that was lost. */
 static inline void cache_prefetch_closer(const struct cache_key *key) {
-    __builtin_prefetch((const void *)key->hinted_item);
-    __builtin_prefetch((const void *)(key->hinted_item + CACHE_LINE - 1));
+    __builtin_prefetch((const void *)key->wanted_next);
+    __builtin_prefetch((const void *)(key->wanted_next + CACHE_LINE - 1));
 }
 
 /* Items */

@@ -9,7 +9,7 @@
 #define VALUE_LINE_MAX (5 + CACHE_KEY_MAX + 3 * U64_DIGITS + 4 + 2)
 /* That line, the value with its CRLF, and END. */
 #define GLIMPSED_HIT_MAX (VALUE_LINE_MAX + CACHE_GLIMPSE_MAX + 2 + 5)
-/* How many keys before its turn an item is fetched closer. */
+/* As REQUESTS_AHEAD in proto.c, but further, since these hits are quicker. */
 #define KEYS_AHEAD 3
 
 ALWAYS_INLINE void answer_status(struct session *session, const struct request *request,

@@ -51,7 +51,7 @@ ALWAYS_INLINE bool look_in(struct bucket *bucket, struct cache_key *key, struct 
         unsigned index = (unsigned)__builtin_ctz(matches);
         key->hint = slot_as_hint((struct slot){bucket, index});
         struct candidate candidate = candidate_in(bucket, index);
-        key->hinted_item = (uintptr_t)candidate.item;
+        key->wanted_next = (uintptr_t)candidate.item;
         *(*next)++ = candidate;
     }
     return true;
@@ -69,8 +69,10 @@ ALWAYS_INLINE void fetch_rows_below(struct search *search) {
     if (unlikely(flash_tier.threads))
         index_prefetch(hash);
     search->rows = MIN(overflow_reach(home->overflows[hash_overflow_index(hash)]), ROWS_FOLLOWED);
-    for (uint32_t row = MAX(search->rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0); row > 0; row--)
-        prefetch_to_read(home + row * table.pitch);
+    uint32_t rows = MAX(search->rows, bucket_is_full(home) ? ROWS_FOR_ROOM : 0);
+    search->key->wanted_next = (uintptr_t)(home + MIN(rows, 1) * table.pitch);
+    for (; rows > 0; rows--)
+        prefetch_to_read(home + rows * table.pitch);
 }
 
 UNLOCKED_HINT void cache_prefetch(const struct cache_ctx *ctx, struct cache_key *const *keys,
