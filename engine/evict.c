@@ -119,8 +119,7 @@ UNLOCKED_HINT static bool find_victims(struct sweep *sweep) {
                             (struct slot){&buckets[place / BUCKET_SLOTS], place % BUCKET_SLOTS});
         }
     }
-    /* Each victim needs a walk of the page tables. Those overlap only in a loop as tight as this.
-     */
+    /* Each victim needs a walk of the page tables. Those overlap only in a tight loop. */
     for (unsigned i = 0; i < sweep->victim_count; i++)
         __builtin_prefetch(sweep->victims[i].item);
     return sweep->victim_count > 0;
@@ -237,7 +236,7 @@ bool evict_step(struct cache_ctx *ctx) {
         return flash_nap(ctx);
     size_t pooled = pool_page_count();
     slabs_recall_all();
-    /* Another thread may empty a page while this one waits for its turn to. */
+    /* The pool is looked at twice, as another thread may empty a page while this one waits. */
     return pool_page_count() > pooled || rebalance_page(ctx, true) || pool_page_count() > pooled ||
            crawler_step(ctx, CRAWL_AT_ANY_COST) ||
            (ladder_may_evict(ctx) && evict_protected(ctx)) ||

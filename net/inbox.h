@@ -75,8 +75,7 @@ ssize_t inbox_read_upload(struct inbox *inbox, struct stream *stream, struct upl
                           char shared[INBOX_SHARED_BYTES], size_t most);
 
 /* Whether to read an unfinished upload again at once, without waiting for an event. A client that
- * has sent this much was probably held up by the full socket, and sends on as soon as it is read.
- */
+ * has sent this much was probably held up by the full socket, and sends on once that is read. */
 bool inbox_expects_more(const struct stream *stream, size_t just_read);
 
 /* For when INBOX_UPLOAD_PAUSE_MS have passed without an event. Returns whether the client has

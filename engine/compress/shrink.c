@@ -63,8 +63,7 @@ static void repay_pages(struct compress_state *state) {
 }
 
 /* Finds a chunk for the compressed item without evicting. It takes a page from a class that has one
- * to spare. Otherwise it borrows one beyond the budget, since the plain item is about to be freed.
- */
+ * to spare. Otherwise it borrows one beyond the budget, as the plain item will soon be freed. */
 static void *find_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
