@@ -343,6 +343,7 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
     struct entry entry;
     enum cache_status status;
     evict_ahead(ctx);
+    ctx->has_stored = true;
     uint64_t expires = expiry_from(ctx, req->exptime);
     operation_open(&entry, ctx, req->key);
     do

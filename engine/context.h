@@ -63,6 +63,7 @@ struct cache_ctx {
     uint64_t next_serial, serial_step;
     uint32_t until_sample; /* operations */
     uint32_t until_resize; /* new keys */
+    bool has_stored;       /* since cache_catch_up() */
     uint64_t random;
     struct unsampled unsampled;
     struct sweep sweep;

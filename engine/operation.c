@@ -72,16 +72,20 @@ void operation_close(struct entry *entry) {
     events_deliver(ctx);
 }
 
-/* The report and the resize are brought forward a little, so that operation_close() finds them
- * done. With a flash tier the resize is left to that: with no client to suspend, making room for
- * the table would put the thread to sleep until the disk is ready. */
+/* Room is made only after stores, so a cache that is only read loses nothing. The report and the
+ * resize are brought forward a little, so that operation_close() finds them done. With a flash tier
+ * the resize is left to that: with no client to suspend, making room for the table would put the
+ * thread to sleep until the disk is ready. */
 void cache_catch_up(struct cache_ctx *ctx) {
     bool reports = ctx->tally.used > ctx->tally.report_at - ctx->tally.report_at / 4;
     bool resizes = ctx->until_resize < RESIZE_LEAD && !ctx->flash;
-    if (likely(!reports && !resizes && !slabs_has_shortages(&ctx->chunks)))
+    bool evicts = ctx->has_stored && slabs_has_shortages(&ctx->chunks);
+    ctx->has_stored = false;
+    if (likely(!reports && !resizes && !evicts))
         return;
     cache_begin(ctx, NULL);
-    evict_ahead(ctx);
+    if (evicts)
+        evict_ahead(ctx);
     if (resizes)
         resize_keep_up(ctx);
     if (reports && policy_report(&ctx->tally))

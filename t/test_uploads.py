@@ -140,6 +140,7 @@ def test_newcomers_that_stall_evict_nothing_from_a_full_cache(start):
     daemon = start("-m", 32)
     client = daemon.connect()
     client.set_many((number, bytes(10_000)) for number in range(4000))
+    assert greeting(client) == b"MN"  # by when its worker has made room ahead
     before = daemon.stats()["evictions"]
     for _ in range(20):
         send_and_wait_until_read(daemon, daemon.connect(), store_request("k", VALUE)[:100_000])

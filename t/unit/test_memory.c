@@ -381,6 +381,9 @@ TEST(a_thread_that_catches_up_between_stores_hardly_evicts_during_them) {
         put(id, 10 + random_below(&random, 700));
         during_stores += GROUP_COUNTED(evictions) - before;
         cache_catch_up(ctx);
+        before = GROUP_COUNTED(evictions);
+        cache_catch_up(ctx); /* with no store since the last */
+        assert_int_equal(GROUP_COUNTED(evictions), before);
     }
     assert_true(GROUP_COUNTED(evictions) > stores / 2);
     assert_in_range(during_stores, 0, GROUP_COUNTED(evictions) / 2);
