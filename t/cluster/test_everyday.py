@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import HOST, MB, PATIENCE, free_port, run, wait_until
+from harness import HOST, MB, PATIENCE, SANITIZED, free_port, run, wait_until
 from cluster.pools import (MCCTL, Background, all_keys, contents, failure, listing, mcctl,
                            needs_mcctl, php_memcached, report)
 
@@ -168,6 +168,27 @@ def test_tls_and_a_login_work_on_every_command(start, certificates, tmp_path):
     mcctl("ping", *connection, "--auth-file", tmp_path / "users", env={"MCCTL_AUTH": "ops:wrong"})
     assert "refused the login" in failure("ping", *connection, env={"MCCTL_AUTH": "ops:wrong"})
     assert "needs a login" in failure("ping", *connection)
+
+
+SLOW_TLS_READS = """
+#include <dlfcn.h>
+#include <unistd.h>
+int SSL_read_ex(void *tls, void *room, size_t size, size_t *count) {
+    int (*real)(void *, void *, size_t, size_t *) = dlsym(RTLD_NEXT, "SSL_read_ex");
+    usleep(50000);
+    return real(tls, room, size, count);
+}
+"""
+
+
+@pytest.mark.skipif(SANITIZED, reason="the sanitizer must be the first library")
+def test_a_request_is_sent_when_a_read_has_finished_the_handshake(start, certificates, tmp_path):
+    library = tmp_path / "slow_reads.so"
+    run("gcc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-xc", "-", "-o", library, input=SLOW_TLS_READS)
+    server = start(*certificates.server_flags)
+    connection = ["--servers", server.server, "--tls-ca", certificates.ca]
+    mcctl("set", "key", "v", *connection, env={"LD_PRELOAD": library})
+    assert mcctl("get", "key", *connection).stdout.strip() == "v"
 
 
 def test_sasl(start_either, tmp_path, monkeypatch):

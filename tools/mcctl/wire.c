@@ -99,9 +99,13 @@ void wire_flush(struct wire *wire) {
         size_t count = bytes_moved(wire, wire->tls ? tls_write(wire->tls, rest, &wait_for)
                                                    : write(wire->fd, rest.at, rest.len));
         rest = str_skip(rest, count);
-        /* A server stops reading while its replies are unread, so take them meanwhile. */
-        if (count == 0 && !wire_failed(wire) && receive(wire))
-            await(wire, (short)(wait_for | POLLIN));
+        if (count > 0)
+            continue;
+        /* A server stops reading while its replies are unread, so take them meanwhile. That comes
+         * after the wait, as a read may finish the TLS handshake that the write is waiting for. */
+        await(wire, (short)(wait_for | POLLIN));
+        if (!wire_failed(wire))
+            receive(wire);
     }
     wire->out.len = 0;
 }
