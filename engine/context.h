@@ -63,7 +63,6 @@ struct cache_ctx {
     uint64_t next_serial, serial_step;
     uint32_t until_sample; /* operations */
     uint32_t until_resize; /* new keys */
-    bool has_stored;       /* since cache_catch_up() */
     uint64_t random;
     struct unsampled unsampled;
     struct sweep sweep;
@@ -75,6 +74,7 @@ struct cache_ctx {
     struct chunk_cache chunks;
     struct cache_client no_client; /* stands in during the server's own work */
     bool evicts_under_any_setting; /* even under -M */
+    bool has_stored;               /* since cache_catch_up() */
     struct buf noted_events;
     /* A TTL so long that it was read as a date in the 1970s, which is yet to be logged; or 0. */
     int64_t mistaken_ttl;
