@@ -36,6 +36,7 @@ libengine_a_SOURCES = \
 libbase_a_SOURCES = \
 	base/binary_protocol.h base/ranked.h \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
+	base/real_time.h \
 	base/cmdline.c base/cmdline.h base/config_file.c base/config_file.h \
 	base/encode.c base/encode.h base/grants.c base/grants.h \
 	base/help.c base/help.h base/lock.c base/lock.h \

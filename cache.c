@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "engine/compress/backlog.h"
 #include "engine/compress/requests.h"
 #include "engine/events.h"
 #include "engine/evict.h"
@@ -282,18 +283,13 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
     enum cache_status allowed = store_allowed(entry, req);
     if (allowed != CACHE_OK)
         return allowed;
-    if (!req->upload && !store_extends(req) && compress_store_first(entry, req->value))
-        return CACHE_WAIT;
 
     const struct item *old = entry->item;
     struct item_spec spec = NEW_SPEC(entry, req);
     spec.meta.flags = req->flags;
     spec.meta.expires = expires;
-    spec.packing = entry->packed.packing;
     if (unlikely(req->upload))
         spec.kept = req->upload->item;
-    else if (unlikely(entry->packed.packing))
-        spec.before = entry->packed.bytes;
     else
         *(old && req->mode == STORE_APPEND ? &spec.after : &spec.before) = req->value;
     if (old && store_extends(req)) {
@@ -308,7 +304,11 @@ static enum cache_status decide_store(struct entry *entry, const struct store_re
         spec.meta.expires = item_expires(old);
         spec.meta.marks |= MARK_STALE | (old->marks & MARK_TOKEN_SENT);
     }
-    return write_item(entry, &spec, result);
+    bool was_plain = old && !entry->flashed && !(old->extras & EXTRA_PACKING);
+    enum cache_status status = write_item(entry, &spec, result);
+    if (status == CACHE_OK && !backlog_offer(entry, was_plain))
+        evict_allow_steps(entry->ctx);
+    return status;
 }
 
 RARELY_RUN static void log_too_large(const struct store_req *req) {
@@ -342,8 +342,8 @@ HOT_PATH enum cache_status cache_store(struct cache_ctx *ctx, const struct store
                                        struct cache_result *result) {
     struct entry entry;
     enum cache_status status;
+    backlog_make_way(ctx);
     evict_ahead(ctx);
-    ctx->has_stored = true;
     uint64_t expires = expiry_from(ctx, req->exptime);
     operation_open(&entry, ctx, req->key);
     do

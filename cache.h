@@ -81,9 +81,15 @@ uint64_t cache_begin(struct cache_ctx *ctx, struct cache_client *client);
 /* What cache_begin() last returned. */
 uint64_t cache_now_ms(const struct cache_ctx *ctx);
 
-/* Does the chores that the thread's next operations would do on their way, such as making room
- * ahead of need. Call it when the replies so far are sent, and no client has to wait for those. */
-void cache_catch_up(struct cache_ctx *ctx);
+/* Chores are work that the thread's next operations would do on their way, such as compressing new
+ * values and making room ahead of need. Done once the replies are sent, they hold up no client. As
+ * a rule each takes some microseconds. */
+bool cache_has_chores(const struct cache_ctx *ctx);
+void cache_do_chore(struct cache_ctx *ctx);
+
+/* Says whether requests take all of the thread's time. It then compresses little outside its
+ * chores, since clients would wait in a growing queue for that. */
+void cache_set_overloaded(struct cache_ctx *ctx, bool overloaded);
 
 /* The client is idle; or it has gone, perhaps in the middle of a wait. */
 void cache_client_end(struct cache_ctx *ctx, struct cache_client *client);

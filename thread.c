@@ -5,13 +5,14 @@
 #include <limits.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "admin/admin.h"
 #include "admin/prefix.h"
 #include "base/log.h"
+#include "base/real_time.h"
 #include "net/conn_report.h"
+#include "net/pace.h"
 #include "net/udp.h"
 
 #define NOTICES_PER_READ 32
@@ -20,7 +21,6 @@
 #define UPKEEP_BURST_NS 100000
 #define UPKEEP_REST_FACTOR 2
 #define UPKEEP_IDLE_NS 125000000
-#define NS_PER_SECOND 1000000000
 
 struct notice {
     enum { NOTICE_ARRIVAL, NOTICE_STOP } kind;
@@ -76,9 +76,11 @@ static void on_notices(int fd, short what, void *context) {
 static void *run_worker(void *context) {
     struct worker *worker = context;
     worker->wakeups.owner = pthread_self();
+    struct pace pace = {0};
+    bool has_chores = false;
     do {
-        CHECK(event_base_loop(worker->base, EVLOOP_ONCE) == 0);
-        cache_catch_up(worker->ctx);
+        CHECK(event_base_loop(worker->base, EVLOOP_ONCE | (has_chores ? EVLOOP_NONBLOCK : 0)) == 0);
+        has_chores = pace_after_round(&pace, worker->ctx);
     } while (!event_base_got_break(worker->base));
     conn_close_all(worker);
     return NULL;
@@ -121,15 +123,9 @@ void threads_list_connections(connection_visitor *visit, void *context) {
 
 /* Upkeep */
 
-static int64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
-}
-
 /* Returns false if the thread is to stop. */
-static bool rest_until(int64_t deadline_ns) {
-    struct timespec deadline = {deadline_ns / NS_PER_SECOND, deadline_ns % NS_PER_SECOND};
+static bool rest_until(uint64_t deadline_ns) {
+    struct timespec deadline = timespec_of(deadline_ns);
     pthread_mutex_lock(&upkeep.lock);
     if (!upkeep.stopping)
         pthread_cond_timedwait(&upkeep.rest_ends, &upkeep.lock, &deadline);
@@ -145,18 +141,18 @@ static void end_rest(struct waker *waker) {
 }
 
 static void *run_upkeep(void *ctx) {
-    int64_t wake_ns;
+    uint64_t wake_ns;
     do {
-        int64_t began = now_ns();
+        uint64_t began = real_time_ns();
         bool more;
         do {
             more = cache_upkeep(ctx);
             more |= admin_upkeep(ctx);
-        } while (more && now_ns() < began + UPKEEP_BURST_NS);
+        } while (more && real_time_ns() < began + UPKEEP_BURST_NS);
         if (!more)
             budget_trim();
-        int64_t ended = now_ns();
-        int64_t rest =
+        uint64_t ended = real_time_ns();
+        uint64_t rest =
             more ? MIN((ended - began) * UPKEEP_REST_FACTOR, UPKEEP_IDLE_NS) : UPKEEP_IDLE_NS;
         wake_ns = ended + rest;
     } while (rest_until(wake_ns));

@@ -1,19 +1,15 @@
 #include "base/clock.h"
 
-#include <time.h>
+#include "base/real_time.h"
 
 static uint64_t origin_ms;
 
 uint64_t clock_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_BOOTTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000 - origin_ms;
+    return system_clock_ns(CLOCK_BOOTTIME) / 1000000 - origin_ms;
 }
 
 uint64_t clock_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    return real_time_ns();
 }
 
 int64_t clock_wall_us(void) {

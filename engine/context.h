@@ -74,7 +74,8 @@ struct cache_ctx {
     struct chunk_cache chunks;
     struct cache_client no_client; /* stands in during the server's own work */
     bool evicts_under_any_setting; /* even under -M */
-    bool has_stored;               /* since cache_catch_up() */
+    bool doing_chores;             /* between requests, when it must not sleep */
+    uint8_t steps_ahead;           /* what is left of evict_allow_steps() */
     struct buf noted_events;
     /* A TTL so long that it was read as a date in the 1970s, which is yet to be logged; or 0. */
     int64_t mistaken_ttl;

@@ -12,12 +12,11 @@ enum shortage {
     SHORT_OF_NOTHING,
     SHORT_OF_CHUNKS,
     SHORT_OF_SLOTS,
-    SHORT_OF_COPY,   /* a large value has to be copied, which is too slow to do under the lock */
-    SHORT_OF_BUFFER, /* the client has no room for the value */
-    SHORT_OF_COMPRESSION, /* the new value has to be compressed */
-    SHORT_OF_EXPANSION,   /* the item has to be made plain */
-    SHORT_OF_RECORD,      /* the item has to be read from flash */
-    SHORT_OF_RECALL,      /* and then brought back to RAM */
+    SHORT_OF_COPY,      /* a large value has to be copied, which is too slow to do under the lock */
+    SHORT_OF_BUFFER,    /* the client has no room for the value */
+    SHORT_OF_EXPANSION, /* the item has to be made plain */
+    SHORT_OF_RECORD,    /* the item has to be read from flash */
+    SHORT_OF_RECALL,    /* and then brought back to RAM */
 };
 
 /* An item that was allocated, and perhaps filled, while the stripe was unlocked. The next try at
@@ -46,8 +45,6 @@ struct entry {
     struct prepared prepared;
     struct item_spec wanted; /* what the last try failed to write */
     struct item_shape wanted_shape;
-    bool compression_considered;
-    struct packed_value packed; /* the new value, if it has a packing */
 };
 
 /* Locks the entry's stripe and finds its key's live item. A dead one is freed. */

@@ -29,9 +29,6 @@
 /* Small items go a few at a time, so that the next stores find room at their first try. */
 #define FREED_PER_STEP KB
 
-/* The most steps that one store takes ahead of need. */
-#define STEPS_AHEAD_MAX 3
-
 static _Atomic size_t hand;
 
 /* Finding victims, without locks */
@@ -215,16 +212,10 @@ bool evict_gently(struct cache_ctx *ctx) {
     return freed;
 }
 
-OUT_OF_LINE static void take_steps_ahead(struct cache_ctx *ctx) {
-    for (int steps = 0; steps < STEPS_AHEAD_MAX && slabs_review_shortages(&ctx->chunks); steps++) {
-        if (!evict_gently(ctx))
-            slabs_forget_shortages(&ctx->chunks);
-    }
-}
-
-void evict_ahead(struct cache_ctx *ctx) {
-    if (slabs_has_shortages(&ctx->chunks))
-        take_steps_ahead(ctx);
+OUT_OF_LINE void evict_step_ahead(struct cache_ctx *ctx) {
+    ctx->steps_ahead--;
+    if (slabs_review_shortages(&ctx->chunks) && !evict_gently(ctx))
+        slabs_forget_shortages(&ctx->chunks);
 }
 
 bool evict_step(struct cache_ctx *ctx) {

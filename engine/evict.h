@@ -18,11 +18,28 @@ bool evict_step(struct cache_ctx *ctx);
  * -M, or with a flash tier, which makes room ahead of need by itself. */
 bool evict_gently(struct cache_ctx *ctx);
 
-/* For between stores. While the thread has a shortage (see slabs.h), it takes a few gentle steps
- * towards ending that. A chunk of a rare class may take hundreds of evictions, or the emptying of
- * a page. So that work is spread over many stores, and the next of that class need not wait for it.
- */
-void evict_ahead(struct cache_ctx *ctx);
+/* Making room ahead of need. A chunk of a rare class may take hundreds of evictions, or the
+ * emptying of a page. So while the thread has a shortage (see slabs.h), each item that it stores
+ * allows it a few gentle steps towards ending that, and the next item of that class need not wait.
+ * A cache that is only read loses nothing. */
+#define STEPS_AHEAD_MAX 3
+
+ALWAYS_INLINE void evict_allow_steps(struct cache_ctx *ctx) {
+    ctx->steps_ahead = STEPS_AHEAD_MAX;
+}
+
+ALWAYS_INLINE bool evict_is_due(const struct cache_ctx *ctx) {
+    return slabs_has_shortages(&ctx->chunks) && ctx->steps_ahead > 0;
+}
+
+/* Takes one step that is due. */
+void evict_step_ahead(struct cache_ctx *ctx);
+
+/* For before a store: takes the steps for which there was no time since the last one. */
+ALWAYS_INLINE void evict_ahead(struct cache_ctx *ctx) {
+    while (evict_is_due(ctx))
+        evict_step_ahead(ctx);
+}
 
 /* Allocates an unlinked item, making room as needed. NULL only under -M, or while pins and other
  * threads' unlinked items fill the cache. */

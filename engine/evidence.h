@@ -18,6 +18,7 @@ struct policy_tally {
     /* Bytes of items that have yet to be reported to the clock of generations (policy.c). */
     size_t filled;        /* bytes that took new memory */
     size_t used;          /* bytes that were stored or read, `filled` included */
+    size_t refund;        /* bytes that were filled, and freed again by compressing */
     size_t report_at;     /* the value of `used` at which to tell the clock */
     uint32_t reported_in; /* the generation of the last report */
     struct policy_tally *next;

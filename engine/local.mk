@@ -59,6 +59,7 @@ libengine_a_SOURCES += engine/compress/recent.c engine/compress/recent.h \
 # Making room.
 libengine_a_SOURCES += engine/crawler.c engine/crawler.h
 libengine_a_SOURCES += engine/rebalance.c engine/rebalance.h
+libengine_a_SOURCES += engine/compress/pack.c engine/compress/pack.h
 libengine_a_SOURCES += engine/compress/shrink.c engine/compress/shrink.h
 libengine_a_SOURCES += engine/flash/demote.c engine/flash/demote.h
 libengine_a_SOURCES += engine/ladder.c engine/ladder.h
@@ -66,11 +67,13 @@ libengine_a_SOURCES += engine/evict.c engine/evict.h
 libengine_a_SOURCES += engine/resize.c engine/resize.h
 
 # Operations.
+libengine_a_SOURCES += engine/compress/backlog.c engine/compress/backlog.h
 libengine_a_SOURCES += engine/compress/requests.c engine/compress/requests.h
 libengine_a_SOURCES += engine/flash/recall.c engine/flash/recall.h
 libengine_a_SOURCES += engine/operation.c engine/operation.h
 libengine_a_SOURCES += engine/unlocked_get.c engine/unlocked_get.h
 libengine_a_SOURCES += engine/upload.c
+libengine_a_SOURCES += engine/chores.c
 libengine_a_SOURCES += engine/flush.c engine/flush.h
 
 # The cache as a whole.

@@ -15,9 +15,6 @@
  * connections hold memory, which they will give back or be closed for. */
 #define MEMORY_PATIENCE_MS 2000
 
-/* How many new keys early cache_catch_up() takes its turn at resizing. */
-#define RESIZE_LEAD 8
-
 void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cache_key *key) {
     entry->ctx = ctx;
     entry->key.name = key->name;
@@ -25,8 +22,7 @@ void operation_open(struct entry *entry, struct cache_ctx *ctx, const struct cac
     entry->key.hint = key->hint;
     entry->stripe = stripe_for(key->hash);
     entry->shortage = SHORT_OF_NOTHING;
-    entry->added = entry->announced = entry->gave_up = entry->compression_considered = false;
-    entry->packed.packing = 0;
+    entry->added = entry->announced = entry->gave_up = false;
     entry->prepared.item = NULL;
     entry_lock(entry);
     if (events_wanted(EVENT_LOOKUP) && !operation_is_resumed(entry) &&
@@ -60,7 +56,6 @@ void operation_close(struct entry *entry) {
     if (unlikely(ctx->flash))
         close_flash(entry);
     drop_prepared(entry);
-    compress_release(ctx, entry->packed);
     if (entry->added && ctx->until_resize-- == 0)
         resize_keep_up(ctx);
     if (policy_keep_up(&ctx->tally))
@@ -69,27 +64,6 @@ void operation_close(struct entry *entry) {
         expiry_log_mistake(ctx);
     if (unlikely(sampled))
         events_send_sample(ctx, entry->key.name, length);
-    events_deliver(ctx);
-}
-
-/* Room is made only after stores, so a cache that is only read loses nothing. The report and the
- * resize are brought forward a little, so that operation_close() finds them done. With a flash tier
- * the resize is left to that: with no client to suspend, making room for the table would put the
- * thread to sleep until the disk is ready. */
-void cache_catch_up(struct cache_ctx *ctx) {
-    bool reports = ctx->tally.used > ctx->tally.report_at - ctx->tally.report_at / 4;
-    bool resizes = ctx->until_resize < RESIZE_LEAD && !ctx->flash;
-    bool evicts = ctx->has_stored && slabs_has_shortages(&ctx->chunks);
-    ctx->has_stored = false;
-    if (likely(!reports && !resizes && !evicts))
-        return;
-    cache_begin(ctx, NULL);
-    if (evicts)
-        evict_ahead(ctx);
-    if (resizes)
-        resize_keep_up(ctx);
-    if (reports && policy_report(&ctx->tally))
-        sizing_survey();
     events_deliver(ctx);
 }
 
@@ -161,9 +135,6 @@ OUT_OF_LINE static enum wait_reason relieve_shortage(struct entry *entry) {
     switch (entry->shortage) {
     case SHORT_OF_CHUNKS:
         return wait_unless(entry, get_chunks(entry));
-    case SHORT_OF_COMPRESSION:
-        compress_for_store(entry);
-        return WAIT_NONE;
     case SHORT_OF_EXPANSION:
         return wait_unless(entry, compress_make_plain(entry));
     case SHORT_OF_RECORD:
@@ -205,7 +176,6 @@ RARELY_RUN enum cache_status operation_suspend(struct entry *entry) {
     if (wait->reason == WAIT_MEMORY)
         loans_recall(entry->ctx);
     drop_prepared(entry);
-    compress_release(entry->ctx, entry->packed);
     if (entry->ctx->flash)
         flash_suspend_operation(entry->ctx);
     events_deliver(entry->ctx);

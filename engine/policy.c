@@ -128,7 +128,16 @@ static void end_generations(uint32_t count) {
     classify_stamps(policy.generation);
 }
 
+/* The bytes may have been reported already. Then they are taken from those that are filled next. */
+static void apply_refund(struct policy_tally *tally) {
+    size_t bytes = MIN(tally->refund, tally->filled);
+    tally->refund -= bytes;
+    tally->filled -= bytes;
+    tally->used -= bytes;
+}
+
 OUT_OF_LINE bool policy_report(struct policy_tally *tally) {
+    apply_refund(tally);
     if (tally->used > REPORTS_OVERDUE * tally->report_at)
         pthread_mutex_lock(&lock);
     else if (pthread_mutex_trylock(&lock) != 0)

@@ -67,6 +67,11 @@ ALWAYS_INLINE void policy_fill(struct policy_tally *tally, size_t old_size, size
     tally->used += size - MIN(size, old_size);
 }
 
+/* Takes back part of such growth, for a new item that has now been compressed. */
+ALWAYS_INLINE void policy_refund(struct policy_tally *tally, size_t bytes) {
+    tally->refund += bytes;
+}
+
 /* The clock. Call these with no stripe locked. */
 
 bool policy_report(struct policy_tally *tally);

@@ -14,4 +14,5 @@ connection_sources += net/tls.c net/tls_context.c net/tls_context.h
 endif
 
 memcached_SOURCES += $(connection_sources) \
-	net/accept.c net/accept.h net/disk.c net/disk.h net/http.c net/http.h net/udp.c net/udp.h
+	net/accept.c net/accept.h net/disk.c net/disk.h net/http.c net/http.h \
+	net/pace.c net/pace.h net/udp.c net/udp.h

@@ -29,6 +29,11 @@ t_unit_test_base_LDADD = libbase.a $(CMOCKA_LIBS)
 t_unit_test_sandbox_SOURCES = t/unit/test_sandbox.c t/unit/unit.h service/sandbox.c
 t_unit_test_sandbox_LDADD = libbase.a $(SECCOMP_LIBS) $(CMOCKA_LIBS)
 
+unit_tests += t/unit/test_pace
+t_unit_test_pace_SOURCES = t/unit/test_pace.c t/unit/unit.h net/pace.c
+t_unit_test_pace_LDADD = $(CMOCKA_LIBS)
+t_unit_test_pace_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=clock_gettime
+
 t_unit_test_grants_SOURCES = t/unit/test_grants.c t/unit/unit.h admin/gate.c
 t_unit_test_grants_LDADD = libbase.a $(CMOCKA_LIBS)
 

@@ -170,6 +170,19 @@ def test_the_item_limit_counts_the_plain_length(client):
     assert b"too large" in client.set(key, value * 2)
 
 
+def test_a_new_value_is_compressed_as_soon_as_its_reply_is_sent(client):
+    def five_are_compressed():
+        fetch(client, list(itertools.islice(NEW_NUMBERS, 200)) * 2)
+        numbers = list(itertools.islice(NEW_NUMBERS, 5))
+        for number in numbers:
+            client.set(key_of(number), record(number))
+        before = client.stats()["decompressions"]
+        assert read(client, numbers) == numbers
+        return client.stats()["decompressions"] - before >= 5
+
+    wait_until(five_are_compressed, "five new values to be compressed")
+
+
 def test_it_can_be_turned_off(start):
     client = start(*SMALL, "--compress=off").connect()
     rng = random.Random(1)

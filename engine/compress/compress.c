@@ -105,10 +105,15 @@ enum codec_status compress_expand_copy(struct cache_ctx *ctx, struct packed_valu
     return status;
 }
 
+static void free_packer(struct packer *packer) {
+    buf_free(&packer->plain);
+    buf_free(&packer->compressed);
+}
+
 void compress_free_state(struct compress_state *state) {
     codec_free(&state->codec);
     buf_free(&state->for_request);
     recent_free(&state->recent);
-    buf_free(&state->plain);
-    buf_free(&state->compressed);
+    free_packer(&state->backlog.packer);
+    free_packer(&state->shrinking);
 }

@@ -45,58 +45,11 @@ void compress_note_flash_read(const struct entry *entry, struct str stored) {
     note_write(entry->ctx, kind_of(entry->key.name, format), NOTE_WANTED, length, 0);
 }
 
-/* Stores */
+/* Compressed items */
 
 static bool wins_promotion(struct cache_ctx *ctx, unsigned one_in) {
     return context_random(ctx) % one_in == 0;
 }
-
-/* A flush may have come while the stripe was unlocked. The new item would then keep a dictionary
- * alive that has pieces of the flushed values, so it is stored plain instead. */
-static void drop_packed_after_flush(struct entry *entry) {
-    if (entry->stripe->flush_epoch == entry->ctx->compress.storing_flush_epoch)
-        return;
-    compress_release(entry->ctx, entry->packed);
-    entry->packed.packing = 0;
-}
-
-/* A key whose present item is plain gets its new value plain too, so that a key which is written
- * often is not compressed each time. */
-OUT_OF_LINE bool compress_consider_store(struct entry *entry, struct str value) {
-    struct compress_state *state = &entry->ctx->compress;
-    if (entry->compression_considered) {
-        drop_packed_after_flush(entry);
-        return false;
-    }
-    entry->compression_considered = true;
-    state->pressure -= (int64_t)value.len;
-    if (!length_is_compressible(value.len) ||
-        (entry->item && !entry->flashed &&
-         (!item_packing(entry->item) || wins_promotion(entry->ctx, USES_PER_PROMOTION))))
-        return false;
-    state->storing = kind_of(entry->key.name, format_of(value.at));
-    if (plan_dictionary_for(state->storing) == NO_DICTIONARY)
-        return false;
-    state->storing_flush_epoch = entry->stripe->flush_epoch;
-    entry->packed.bytes = value;
-    entry->shortage = SHORT_OF_COMPRESSION;
-    return true;
-}
-
-/* Only stores tell the learner how a dictionary does. The items that are shrunk to make room may be
- * from before the values changed. */
-void compress_for_store(struct entry *entry) {
-    struct cache_ctx *ctx = entry->ctx;
-    struct compress_state *state = &ctx->compress;
-    struct str plain = entry->packed.bytes;
-    stripe_unlock(entry->stripe);
-    entry->packed = compress_value(ctx, state->storing, plain, &state->for_request);
-    size_t left = entry->packed.packing ? entry->packed.bytes.len : plain.len;
-    if (note_is_due(ctx, plain.len) && note_restart(ctx, plain.len))
-        note_write(ctx, state->storing, NOTE_COMPRESSED, plain.len, (float)left / (float)plain.len);
-}
-
-/* Compressed items */
 
 static struct value_id id_of(const struct item_version *version) {
     return (struct value_id){version->hash, version->serial};
@@ -154,6 +107,8 @@ static enum codec_status expand_what_was_read(struct cache_ctx *ctx) {
 /* Returns false if there was no memory for it. */
 static bool promote_what_was_read(struct cache_ctx *ctx) {
     const struct copied_item *reading = &ctx->compress.reading;
+    if (ctx->compress.overloaded)
+        ctx->compress.promoted += reading->value.bytes.len - reading->version.shape.value_length;
     enum repack_status status = repack(ctx, &reading->version, reading->value, evict_for_chunk);
     stat_add(&ctx->stats, decompressed_items, status == REPACK_DONE);
     return status != REPACK_NO_MEMORY;

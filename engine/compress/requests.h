@@ -37,21 +37,6 @@ ALWAYS_INLINE void compress_note_new_key(const struct entry *entry) {
 /* Notes a hit on flash as demand for its kind, since more memory would have spared that read. */
 void compress_note_flash_read(const struct entry *entry, struct str stored);
 
-/* Stores */
-
-bool compress_consider_store(struct entry *entry, struct str value);
-
-/* Whether a whole new value for the locked entry should be compressed before it is written. If so,
- * the entry is SHORT_OF_COMPRESSION. It is true at most once for an operation. Call it on every
- * try, because it also drops a compressed value that a flush has overtaken. */
-ALWAYS_INLINE bool compress_store_first(struct entry *entry, struct str value) {
-    return unlikely(entry->ctx->compress.pressure > 0 || entry->packed.packing) &&
-           compress_consider_store(entry, value);
-}
-
-/* Unlocks the entry, and compresses that value into its `packed`. */
-void compress_for_store(struct entry *entry);
-
 /* Operations on compressed items */
 
 /* Unlocks the entry, and tries to make its item plain. Returns false if memory ran out. */

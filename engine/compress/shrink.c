@@ -3,9 +3,13 @@
  *
  * The hand runs on credit, which is counted in bytes of memory that it may pass over. It earns
  * credit by saving memory. So it runs freely while many items are plain, and slows to a crawl when
- * there are few. That is what leaves the hot ones plain for a while, and also what limits them. */
+ * there are few. That is what leaves the hot ones plain for a while, and also what limits them.
+ *
+ * An overloaded thread shrinks only as much as it takes to pay for the hot items that it makes
+ * plain. So reading alone never costs the cache its items. */
 #include "engine/compress/shrink.h"
 
+#include "engine/compress/pack.h"
 #include "engine/compress/repack.h"
 #include "engine/rebalance.h"
 
@@ -16,7 +20,9 @@
 #define CREDIT_PER_STEP 256
 /* It may save up what two of the longest values earn. */
 #define CREDIT_MAX ((int64_t)(2 * CODEC_VALUE_MAX * PLAIN_SHARE))
-#define BUCKETS_PER_STEP 256
+/* How far it looks in one step. Under -M it looks further, as a store fails if it finds nothing. */
+#define BUCKETS_PER_STEP 64
+#define BUCKETS_PER_STEP_IF_VITAL 256
 /* After this many buckets with nothing, it tries elsewhere: it may be following another thread's
  * hand, or be in rows that the table has only just gained. */
 #define BUCKETS_PER_JUMP 32
@@ -32,21 +38,8 @@
 /* One item */
 
 bool shrink_begin(struct entry *entry) {
-    struct cache_ctx *ctx = entry->ctx;
-    const struct item *item = entry->item;
-    if (likely(load_relaxed(&plan_length) == 0) || item_packing(item) ||
-        !length_is_compressible(item_value_length(item)) ||
-        item_fate(ctx, entry->stripe, item) != LOOKUP_FOUND)
-        return false;
-    struct kind_id kind = kind_of_item(item);
-    if (plan_dictionary_for(kind) == NO_DICTIONARY)
-        return false;
-    struct packed_value plain = compress_copy_out(ctx, item, &ctx->compress.plain);
-    if (!plain.bytes.at)
-        return false;
-    ctx->compress.shrinking = (struct copied_item){repack_version(entry), plain};
-    ctx->compress.shrinking_kind = kind;
-    return true;
+    struct compress_state *state = &entry->ctx->compress;
+    return !state->overloaded && pack_begin(&state->shrinking, entry);
 }
 
 static bool borrow_page(struct cache_ctx *ctx) {
@@ -72,39 +65,23 @@ static void *find_chunk(void *context, unsigned cls) {
     return slabs_alloc(&ctx->chunks, cls);
 }
 
-enum outcome { SHRUNK, CHANGED_MEANWHILE, INCOMPRESSIBLE, NO_MEMORY };
-
-static enum outcome compress_and_repack(struct cache_ctx *ctx, const struct copied_item *copy) {
+static enum pack_status finish(struct cache_ctx *ctx) {
     struct compress_state *state = &ctx->compress;
-    struct str plain = copy->value.bytes;
-    struct packed_value value =
-        compress_value(ctx, state->shrinking_kind, plain, &state->compressed);
-    if (!value.packing)
-        return INCOMPRESSIBLE;
-    enum repack_status status = repack(ctx, &copy->version, value, find_chunk);
-    compress_release(ctx, value);
+    enum pack_status status = pack_finish(&state->shrinking, ctx, find_chunk);
     repay_pages(state);
-    if (status != REPACK_DONE)
-        return status == REPACK_CHANGED ? CHANGED_MEANWHILE : NO_MEMORY;
-    state->credit += PLAIN_SHARE * (int64_t)(plain.len - value.bytes.len);
-    return SHRUNK;
-}
-
-OUT_OF_LINE static enum outcome finish(struct cache_ctx *ctx) {
-    struct compress_state *state = &ctx->compress;
-    enum outcome outcome = compress_and_repack(ctx, &state->shrinking);
-    state->shrinking.version.item = NULL;
-    codec_trim(&state->plain);
-    codec_trim(&state->compressed);
-    return outcome;
+    if (status == PACK_DONE) {
+        state->credit += PLAIN_SHARE * (int64_t)state->shrinking.saved;
+        state->promoted -= MIN(state->shrinking.saved, state->promoted);
+    }
+    return status;
 }
 
 void shrink_finish(struct cache_ctx *ctx, void (*otherwise)(struct entry *entry)) {
-    if (likely(!ctx->compress.shrinking.version.item))
+    if (likely(!ctx->compress.shrinking.copy.version.item))
         return;
-    const struct item_version was = ctx->compress.shrinking.version;
+    const struct item_version was = ctx->compress.shrinking.copy.version;
     struct entry entry;
-    if (finish(ctx) == SHRUNK || !repack_lock(ctx, &was, &entry))
+    if (finish(ctx) == PACK_DONE || !repack_lock(ctx, &was, &entry))
         return;
     if (*slot_history(entry.slot) == was.history)
         otherwise(&entry);
@@ -129,20 +106,6 @@ UNLOCKED_HINT static slot_set seemingly_plain(const struct bucket *bucket) {
     return plain;
 }
 
-static bool begin_at(struct cache_ctx *ctx, struct slot slot) {
-    struct stripe *stripe = assoc_stripe_of(slot.bucket);
-    bool begun = false;
-    stripe_lock(stripe);
-    const struct item *item = slot_item(slot);
-    if (item) {
-        struct entry entry;
-        entry_at(&entry, ctx, stripe, slot, hash_key(item_key(item)));
-        begun = shrink_begin(&entry);
-    }
-    stripe_unlock(stripe);
-    return begun;
-}
-
 /* Moves the hand on, to the end of its bucket or just past an item that it has begun to shrink.
  * Returns whether it found one. */
 static bool move_hand(struct cache_ctx *ctx, size_t bucket_count) {
@@ -151,7 +114,7 @@ static bool move_hand(struct cache_ctx *ctx, size_t bucket_count) {
     struct bucket *bucket = &table.buckets[number];
     prefetch_items(&table.buckets[(number + PREFETCH_AHEAD) % bucket_count]);
     FOR_EACH_SLOT (index, seemingly_plain(bucket) & ~0U << *hand % BUCKET_SLOTS) {
-        if (begin_at(ctx, (struct slot){bucket, index})) {
+        if (pack_begin_at(&ctx->compress.shrinking, ctx, (struct slot){bucket, index})) {
             *hand = number * BUCKET_SLOTS + index + 1;
             return true;
         }
@@ -165,23 +128,25 @@ bool shrink_step(struct cache_ctx *ctx) {
     if (likely(load_relaxed(&plan_length) == 0))
         return false;
     state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
+    if (state->overloaded && state->promoted == 0)
+        return false;
 
     size_t bucket_count = assoc_bucket_count();
     int64_t bucket_cost = settings.maxbytes / (int64_t)bucket_count;
-    /* Under -M, a store fails if the hand finds nothing. */
+    int bucket_limit = settings.evictions ? BUCKETS_PER_STEP : BUCKETS_PER_STEP_IF_VITAL;
     state->credit =
         settings.evictions ? MIN(state->credit + CREDIT_PER_STEP, CREDIT_MAX) : CREDIT_MAX;
-    for (int buckets = 1; buckets <= BUCKETS_PER_STEP && state->credit > 0; buckets++) {
+    for (int buckets = 1; buckets <= bucket_limit && state->credit > 0; buckets++) {
         if (buckets % BUCKETS_PER_JUMP == 0)
             state->hand = context_random(ctx);
         if (!move_hand(ctx, bucket_count)) {
             state->credit -= bucket_cost;
             continue;
         }
-        int64_t length = (int64_t)state->shrinking.value.bytes.len;
-        enum outcome outcome = finish(ctx);
-        if (outcome == SHRUNK || outcome == NO_MEMORY)
-            return outcome == SHRUNK;
+        int64_t length = (int64_t)state->shrinking.copy.value.bytes.len;
+        enum pack_status status = finish(ctx);
+        if (status == PACK_DONE || status == PACK_NO_MEMORY)
+            return status == PACK_DONE;
         /* Wasted work costs what it could have earned, so that much of it slows the hand down. */
         state->credit -= PLAIN_SHARE * length;
     }

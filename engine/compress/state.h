@@ -1,6 +1,7 @@
 /* state.h: what compression keeps for each thread. Ready for use when zeroed. */
 #pragma once
 
+#include "assoc.h"
 #include "engine/compress/codec.h"
 #include "engine/compress/recent.h"
 #include "items.h"
@@ -49,25 +50,47 @@ struct copied_item {
     struct packed_value value;
 };
 
+/* What it takes to compress one item that is in the cache; see pack.h. */
+struct packer {
+    struct copied_item copy; /* its `version.item` is NULL for none */
+    struct kind_id kind;
+    size_t saved; /* bytes by which the last value was made shorter */
+    struct buf plain, compressed;
+};
+
+#define BACKLOG_MAX 64
+
+struct backlogged {
+    struct slot slot;
+    size_t length;
+};
+
+/* See backlog.h. */
+struct backlog {
+    size_t bytes; /* of the values that wait */
+    uint32_t added, taken;
+    struct packer packer;
+    struct backlogged items[BACKLOG_MAX]; /* a ring */
+};
+
 struct compress_state {
     int64_t until_note; /* bytes of traffic */
     int64_t pressure;   /* bytes that may be stored before memory no longer counts as short */
+    bool overloaded;    /* see cache_set_overloaded() */
+    struct backlog backlog;
     struct codec codec;
 
     /* For the request that is running: see requests.c. */
-    struct kind_id storing;
-    uint32_t storing_flush_epoch; /* the stripe's, just before the value was compressed */
     struct copied_item reading;
     bool reading_hot; /* it is used often, and was used in this generation already */
     struct buf for_request;
     struct recent recent;
 
-    /* For making room, which a request may do meanwhile: see shrink.c. */
-    struct copied_item shrinking; /* its `version.item` is NULL for none */
-    struct kind_id shrinking_kind;
-    struct buf plain, compressed;
+    /* For making room, which a request or the backlog may do meanwhile: see shrink.c. */
+    struct packer shrinking;
     size_t hand; /* counts the table's slots */
     int64_t credit;
+    size_t promoted; /* while overloaded: bytes that hot items have taken, and the hand owes */
     unsigned borrowed_pages;
 
     /* Only this thread writes these, and the learner reads them. */

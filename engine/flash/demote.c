@@ -182,7 +182,7 @@ void flash_clear_busy(struct cache_ctx *ctx) {
 }
 
 bool flash_nap(struct cache_ctx *ctx) {
-    if (ctx->client->waker)
+    if (ctx->client->waker || ctx->doing_chores)
         return false;
     usleep(BUFFER_NAP_US);
     return true;

@@ -41,7 +41,8 @@ bool flash_halts_eviction(const struct cache_ctx *ctx);
 void flash_clear_busy(struct cache_ctx *ctx);
 
 /* Background work, such as loading a saved cache, has no client that could wait for a write buffer.
- * For such work this sleeps for a moment and returns true. For a client it returns false. */
+ * For such work this sleeps for a moment and returns true. For a client it returns false, and so it
+ * does for a worker's chores, which can be left undone. */
 bool flash_nap(struct cache_ctx *ctx);
 
 /* Has the thread's client woken when the disk has made progress. */

@@ -36,6 +36,7 @@ void app_put(const struct application *app, uint32_t id) {
     before_request();
     struct store_req req = {.key = app_key(app, id), .value = app_value(app, id)};
     assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+    do_chores();
 }
 
 bool app_has(const struct application *app, uint32_t id) {

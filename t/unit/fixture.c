@@ -1,6 +1,8 @@
 #include "t/unit/fixture.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 #define UPKEEP_STEPS_MAX 100000
@@ -10,8 +12,22 @@ struct cache_result result;
 struct cache_hit seen;
 struct str seen_value;
 
+static _Atomic uint64_t random_calls;
+
+/* Stands in for the system's. Where keys land, and so what is evicted, follows from these bytes, so
+ * a test that fails can be repeated. TEST_SEED in the environment gives other ones. */
+ssize_t getrandom(void *buffer, size_t length, unsigned flags) {
+    (void)flags;
+    const char *seed = getenv("TEST_SEED");
+    uint64_t state = (seed ? strtoull(seed, NULL, 10) << 32 : 0) + random_calls++;
+    for (size_t i = 0; i < length; i++)
+        ((uint8_t *)buffer)[i] = (uint8_t)next_random(&state);
+    return (ssize_t)length;
+}
+
 int fixture_setup(void **state) {
     (void)state;
+    random_calls = 0;
     data_init();
     options_reset();
     settings.compress = false; /* so that items take the memory that their lengths suggest */
@@ -109,6 +125,11 @@ void pass_ms(uint64_t ms) {
 
 void pass_seconds(uint64_t seconds) {
     pass_ms(seconds * 1000);
+}
+
+void do_chores(void) {
+    while (cache_has_chores(ctx))
+        cache_do_chore(ctx);
 }
 
 void settle(void) {

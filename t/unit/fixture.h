@@ -58,6 +58,9 @@ void pass_seconds(uint64_t seconds);
 /* Runs upkeep until it has nothing to do. */
 void settle(void);
 
+/* What a worker does once its replies are sent. */
+void do_chores(void);
+
 const struct cache_usage *usage(void);
 size_t memory_in_use(void);
 

@@ -1,5 +1,6 @@
 /* What is compressed and what is not, and that operations cannot tell. */
 #include "base/grants.h"
+#include "engine/compress/backlog.h"
 #include "engine/compress/learn.h"
 #include "items.h"
 #include "t/unit/application.h"
@@ -21,6 +22,25 @@ static void fill_with_users(void) {
 static void flood(const struct application *app, uint32_t first, uint32_t count) {
     for (uint32_t id = first; id < first + count; id++)
         app_put(app, id);
+}
+
+/* With no time for chores or upkeep between them. */
+static void store_in_a_row(uint32_t first, uint32_t count) {
+    for (uint32_t id = first; id < first + count; id++) {
+        struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id)};
+        assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+    }
+}
+
+/* Until the cache evicts although it compresses. Ids from 100000 are left unused. */
+static void fill_until_short(void) {
+    open_compressing(LIMIT);
+    app_run(&users, 4 * FITS_COMPRESSED, 5 * FITS_COMPRESSED);
+    assert_true(GROUP_COUNTED(evictions) > 0 && COUNTED(compressed_items) > FITS_COMPRESSED);
+}
+
+static uint32_t count_compressed_from(uint32_t first, uint32_t count) {
+    return app_count_compressed(&users, first + count) - app_count_compressed(&users, first);
 }
 
 /* Who pays */
@@ -141,6 +161,7 @@ TEST(the_recent_copy_of_an_overwritten_value_is_never_served) {
         app_put(&users, 100000 + i); /* keeps memory short */
         struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id + 1)};
         assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+        do_chores();
         still_compressed += app_packing(&users, id) != 0;
         assert_int_equal(get_and_copy((struct get_req){.key = app_key(&users, id)}), CACHE_OK);
         assert_true(str_eq(seen_value, app_value(&users, id + 1)));
@@ -174,7 +195,88 @@ TEST(a_key_that_is_written_often_is_not_compressed_each_time) {
     assert_true(compressed < 1500);
 }
 
+/* When it is done */
+
+TEST(a_new_value_is_compressed_after_its_store_and_not_during_it) {
+    fill_until_short();
+    uint32_t compressed = 0;
+    for (uint32_t id = 100000; id < 100200; id++) {
+        store_in_a_row(id, 1);
+        assert_int_equal(app_packing(&users, id), 0);
+        do_chores();
+        compressed += app_packing(&users, id) != 0;
+    }
+    assert_in_range(compressed, 190, 200);
+}
+
+TEST(stores_that_leave_no_time_for_chores_are_compressed_a_little_later) {
+    fill_until_short();
+    store_in_a_row(100000, 1000);
+    assert_in_range(count_compressed_from(100000, 1000), 900, 999);
+    assert_int_equal(COUNTED(compressions_skipped), 0);
+}
+
+/* Otherwise keys would age several times too fast, and lose their protection early. */
+TEST(the_policy_counts_new_items_at_their_compressed_size) {
+    fill_until_short();
+    uint32_t generation = policy.generation;
+    flood(&users, 100000, (uint32_t)GROUP_COUNTED(curr_items) / 4);
+    assert_in_range(policy.generation - generation, 5, 10); /* A quarter of the memory is 8. */
+}
+
+TEST(an_overloaded_thread_compresses_only_in_its_chores) {
+    fill_until_short();
+    cache_set_overloaded(ctx, true);
+    uint64_t compressions = COUNTED(compressions);
+    store_in_a_row(100000, 1000);
+    assert_int_equal(COUNTED(compressions), compressions);
+    assert_in_range(COUNTED(compressions_skipped), 900, 999);
+    do_chores();
+    assert_int_equal(COUNTED(compressions) - compressions, 1000 - COUNTED(compressions_skipped));
+
+    cache_set_overloaded(ctx, false);
+    store_in_a_row(200000, 1000);
+    assert_in_range(count_compressed_from(200000, 1000), 900, 999);
+}
+
+TEST(an_overloaded_thread_that_only_reads_keeps_its_items) {
+    fill_until_short();
+    cache_set_overloaded(ctx, true);
+    uint64_t items = GROUP_COUNTED(curr_items), promoted = COUNTED(decompressed_items);
+    for (uint32_t id = 0; id < 12000; id++) {
+        for (int hit = 0; hit < 200; hit++)
+            get_and_copy((struct get_req){.key = app_key(&users, id)});
+    }
+    assert_true((COUNTED(decompressed_items) - promoted) * RECORD > LIMIT / 4);
+    assert_true(GROUP_COUNTED(curr_items) > items * 9 / 10);
+}
+
+TEST(without_evictions_an_overloaded_thread_compresses_as_ever) {
+    fill_with_users();
+    settings.evictions = false;
+    cache_set_overloaded(ctx, true);
+    store_in_a_row(100000, 1000);
+    assert_int_equal(COUNTED(compressions_skipped), 0);
+}
+
 /* Learning */
+
+/* The thorough level shows in its larger tables. */
+TEST(long_values_that_take_much_memory_get_the_thorough_level) {
+    size_t tables[2];
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        const struct application app = {"page:", FAMILY_MARKUP, i == 0 ? KB : 4 * KB};
+        uint32_t keys = (uint32_t)(24 * MB / app.size);
+        open_compressing(16 * MB);
+        for (int rounds = 0; COUNTED(dictionaries) == 0; rounds++) {
+            assert_true(rounds < 10000);
+            app_run(&app, keys, 100);
+        }
+        tables[i] = COUNTED(dictionary_bytes);
+        close_cache();
+    }
+    assert_true(tables[1] > tables[0] + 200 * KB);
+}
 
 TEST(several_kinds_are_learned_at_once_under_one_prefix) {
     const struct application apps[] = {
@@ -253,10 +355,7 @@ TEST(no_value_meets_a_dictionary_from_before_a_flush) {
     fill_with_users();
     uint64_t compressions = COUNTED(compressions);
     assert_true(cache_flush(ctx, 0));
-    for (uint32_t id = 0; id < 1000; id++) { /* with no upkeep between them */
-        struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id)};
-        assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
-    }
+    store_in_a_row(0, 1000);
     assert_int_equal(COUNTED(compressions), compressions);
     pass_seconds(2);
     settle();
@@ -266,30 +365,16 @@ TEST(no_value_meets_a_dictionary_from_before_a_flush) {
     assert_int_equal(COUNTED(dictionaries), 0);
 }
 
-static void flush_from_another_thread(struct cache_ctx *evictor, const struct cache_event *event) {
-    (void)evictor;
-    (void)event;
-    cache_observe(flush_from_another_thread, 0);
-    assert_true(cache_flush(cache_context(1), 0));
-}
-
-/* The flush comes while the store makes room for the value that it has just compressed. It is so
- * long that no room has been made for it ahead of need. */
-TEST(a_store_that_a_flush_overtakes_keeps_no_old_dictionary) {
-    open_compressing(LIMIT);
-    uint32_t id = 4 * FITS_COMPRESSED;
-    app_run(&users, id, id);
-    cache_observe(flush_from_another_thread, EVENT_EVICT);
-    struct application long_users = users;
-    long_users.size = 120 * KB;
-    uint64_t compressions = COUNTED(compressions);
-    id++;
-    struct store_req req = {.key = app_key(&users, id), .value = app_value(&long_users, id)};
-    assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
-    assert_true(COUNTED(cmd_flush) == 1 && COUNTED(compressions) > compressions);
+TEST(a_backlog_from_before_a_flush_keeps_no_old_dictionary) {
+    fill_until_short();
+    store_in_a_row(100000, 10);
+    assert_false(backlog_is_empty(ctx));
+    assert_true(cache_flush(ctx, 0));
+    store_in_a_row(100000, 10);
+    do_chores();
     pass_seconds(2);
     settle();
-    assert_true(app_has(&long_users, id));
+    assert_true(app_has(&users, 100000));
     assert_int_equal(COUNTED(dictionaries), 0);
 }
 
@@ -473,13 +558,20 @@ int main(void) {
         CACHE_TEST(the_recent_copy_of_an_overwritten_value_is_never_served),
         CACHE_TEST(plain_items_take_a_small_share_however_many_have_been_hot),
         CACHE_TEST(a_key_that_is_written_often_is_not_compressed_each_time),
+        CACHE_TEST(a_new_value_is_compressed_after_its_store_and_not_during_it),
+        CACHE_TEST(stores_that_leave_no_time_for_chores_are_compressed_a_little_later),
+        CACHE_TEST(the_policy_counts_new_items_at_their_compressed_size),
+        CACHE_TEST(an_overloaded_thread_compresses_only_in_its_chores),
+        CACHE_TEST(an_overloaded_thread_that_only_reads_keeps_its_items),
+        CACHE_TEST(without_evictions_an_overloaded_thread_compresses_as_ever),
+        CACHE_TEST(long_values_that_take_much_memory_get_the_thorough_level),
         CACHE_TEST(several_kinds_are_learned_at_once_under_one_prefix),
         CACHE_TEST(prefixes_whose_values_look_alike_share_a_dictionary),
         CACHE_TEST(many_rare_prefixes_are_compressed_together),
         CACHE_TEST(it_learns_again_when_the_values_change),
         CACHE_TEST(a_dictionary_goes_with_its_last_item),
         CACHE_TEST(no_value_meets_a_dictionary_from_before_a_flush),
-        CACHE_TEST(a_store_that_a_flush_overtakes_keeps_no_old_dictionary),
+        CACHE_TEST(a_backlog_from_before_a_flush_keeps_no_old_dictionary),
         CACHE_TEST(users_who_may_not_read_each_others_keys_share_no_dictionary),
         CACHE_TEST(turning_it_off_leaves_items_readable),
         CACHE_TEST(without_evictions_items_are_compressed_before_a_store_is_refused),

@@ -136,6 +136,9 @@ static void *race(void *context) {
         cache_begin(racer->ctx, NULL);
         make_call(racer);
         add_pressure(racer, step);
+        step_began = instant();
+        if (step % 2 == 0 && cache_has_chores(racer->ctx))
+            cache_do_chore(racer->ctx);
         if (step % (3 * STEPS_PER_PHASE) == 100 * (1 + racer->lane))
             flush(racer);
     }

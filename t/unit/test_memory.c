@@ -380,9 +380,9 @@ TEST(a_thread_that_catches_up_between_stores_hardly_evicts_during_them) {
         uint64_t before = GROUP_COUNTED(evictions);
         put(id, 10 + random_below(&random, 700));
         during_stores += GROUP_COUNTED(evictions) - before;
-        cache_catch_up(ctx);
+        do_chores();
         before = GROUP_COUNTED(evictions);
-        cache_catch_up(ctx); /* with no store since the last */
+        do_chores(); /* with no store since the last */
         assert_int_equal(GROUP_COUNTED(evictions), before);
     }
     assert_true(GROUP_COUNTED(evictions) > stores / 2);
