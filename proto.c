@@ -11,8 +11,6 @@
 
 /* A client that has sent more than this many batches lets the others have a turn. */
 #define BATCHES_PER_TURN 64
-/* How many requests before its turn a key's item is fetched closer. */
-#define REQUESTS_AHEAD 2
 #define SHOWN_USER_MAX 100
 
 struct daemon_services daemon_services;
@@ -241,8 +239,7 @@ static size_t run_requests(struct session *session, struct request *requests, si
             if (done == count || session_reply_is_full(session))
                 break;
         }
-        if (done + REQUESTS_AHEAD < count)
-            cache_prefetch_closer(&requests[done + REQUESTS_AHEAD].key);
+        requests_prefetch_ahead(requests, done, count);
         run_request(session, &requests[done]);
         if (unlikely(wait->reason != WAIT_NONE))
             break;

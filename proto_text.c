@@ -9,8 +9,6 @@
 #define VALUE_LINE_MAX (5 + CACHE_KEY_MAX + 3 * U64_DIGITS + 4 + 2)
 /* That line, the value with its CRLF, and END. */
 #define GLIMPSED_HIT_MAX (VALUE_LINE_MAX + CACHE_GLIMPSE_MAX + 2 + 5)
-/* As REQUESTS_AHEAD in proto.c, but further, since these hits are quicker. */
-#define KEYS_AHEAD 3
 
 ALWAYS_INLINE void answer_status(struct session *session, const struct request *request,
                                  enum cache_status status, const char *success) {
@@ -100,7 +98,7 @@ OUT_OF_LINE HOT_PATH size_t text_serve_hits(struct session *session, const struc
         const struct request *request = &requests[done];
         struct cache_hit hit;
         struct cache_glimpse glimpse;
-        cache_prefetch_closer(&requests[MIN(done + KEYS_AHEAD, count - 1)].key);
+        requests_prefetch_ahead(requests, done, count);
         if (unlikely(timed && request->ends_list) ||
             unlikely(!cache_glimpse(ctx, &request->key, &hit, &glimpse)))
             break;

@@ -2,17 +2,16 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/encode.h"
+#include "base/real_time.h"
 
 #define LOGGED_BYTES_MAX 256
 #define QUIET_MS 60000
 #define QUEUED_BYTES_MAX MB
 #define STOP_PATIENCE_NS 200000000
-#define NS_PER_SECOND 1000000000
 
 static struct {
     pthread_t thread;
@@ -73,11 +72,7 @@ void log_stop_writer(void) {
     bool running = writer.stopping = writer.running;
     pthread_cond_signal(&writer.changed);
     pthread_mutex_unlock(&writer.lock);
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    long nanoseconds = deadline.tv_nsec + STOP_PATIENCE_NS;
-    deadline.tv_sec += nanoseconds / NS_PER_SECOND;
-    deadline.tv_nsec = nanoseconds % NS_PER_SECOND;
+    struct timespec deadline = timespec_of(system_clock_ns(CLOCK_REALTIME) + STOP_PATIENCE_NS);
     if (running && pthread_timedjoin_np(writer.thread, NULL, &deadline) != 0)
         pthread_detach(writer.thread);
 }

@@ -227,8 +227,8 @@ bool evict_step(struct cache_ctx *ctx) {
         return flash_nap(ctx);
     size_t pooled = pool_page_count();
     slabs_recall_all();
-    /* The pool is looked at twice, as another thread may empty a page while this one waits. */
-    return pool_page_count() > pooled || rebalance_page(ctx, true) || pool_page_count() > pooled ||
+    /* A page may also have been emptied by the recall, or by a thread that this one waited for. */
+    return rebalance_page(ctx, true) || pool_page_count() > pooled ||
            crawler_step(ctx, CRAWL_AT_ANY_COST) ||
            (ladder_may_evict(ctx) && evict_protected(ctx)) ||
            (flash_is_busy(ctx) && flash_nap(ctx));

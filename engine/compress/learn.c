@@ -41,8 +41,8 @@
 /* A dictionary replaces another only if its output is smaller by this factor. */
 #define BETTER_FACTOR 0.95
 /* A kind gets the thorough level once it has this much memory, so that the larger tables pay for
- * themselves. With short values, that level adds an eighth to the time of a small cache, and much
- * less to that of a large one, whose requests wait for RAM anyway. */
+ * themselves. With short values that level also adds an eighth to the server's CPU time, so they
+ * get it only when the memory at stake is large. */
 #define SHORT_MAX (2 * KB)
 #define THOROUGH_MEMORY_MIN (8.0 * MB)
 #define THOROUGH_MEMORY_MIN_IF_SHORT (96.0 * MB)

@@ -20,7 +20,8 @@ struct recent_slot {
 };
 
 static struct recent_slot *slot_for(const struct recent *recent, uint64_t hash) {
-    return &recent->slots[(uint64_t)hash_position(hash) * recent->slot_count >> 32];
+    return &recent
+                ->slots[hash_position(hash) * (uint64_t)(recent->size / RING_BYTES_PER_SLOT) >> 32];
 }
 
 const char *recent_find(const struct recent *recent, struct value_id id) {
@@ -42,7 +43,7 @@ RARELY_RUN static bool allocate(struct recent *recent) {
     size_t slot_count = size / RING_BYTES_PER_SLOT;
     struct recent_slot *slots = calloc(1, slot_count * sizeof *slots + size);
     if (slots)
-        *recent = (struct recent){slots, (char *)(slots + slot_count), slot_count, size, 0};
+        *recent = (struct recent){slots, (char *)(slots + slot_count), size, 0};
     return slots != NULL;
 }
 

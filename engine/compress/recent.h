@@ -20,7 +20,7 @@ struct value_id {
 struct recent {
     struct recent_slot *slots; /* an index of the copies */
     char *ring;                /* in the same block */
-    size_t slot_count, size;
+    size_t size;
     uint64_t written; /* how many bytes the ring has ever given out */
 };
 

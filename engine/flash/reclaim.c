@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/real_time.h"
 #include "base/settings.h"
 #include "engine/compress/dictionary.h"
 #include "engine/events.h"
@@ -21,7 +22,6 @@
 #define CREDIT_SHARE 8
 
 #define TICK_NS 250000000
-#define NS_PER_SECOND 1000000000
 /* Sweeps for expired entries take at most one part in this many of the time. */
 #define TIDY_REST_FACTOR 50
 
@@ -279,10 +279,7 @@ static void tidy_index(void) {
 /* The thread */
 
 static void await_work(void) {
-    struct timespec deadline;
-    clock_gettime(CLOCK_MONOTONIC, &deadline);
-    deadline.tv_sec += (deadline.tv_nsec + TICK_NS) / NS_PER_SECOND;
-    deadline.tv_nsec = (deadline.tv_nsec + TICK_NS) % NS_PER_SECOND;
+    struct timespec deadline = timespec_of(real_time_ns() + TICK_NS);
     pthread_mutex_lock(&lock);
     reclaim.working = false;
     pthread_cond_broadcast(&reclaim.rested);

@@ -137,6 +137,19 @@ TEST(the_table_is_not_rebuilt_again_and_again_while_items_grow) {
     assert_in_range(rebuilding, 1, steps / 7);
 }
 
+TEST(a_table_that_has_just_grown_waits_before_it_shrinks_a_little) {
+    open_cache(8 * MB);
+    put_range(0, 200000, 20);
+    settle();
+    uint64_t grown = usage()->table_slots;
+    put_range(FILLER, 200000, 45);
+    settle();
+    assert_int_equal(usage()->table_slots, grown);
+    pass_seconds(31);
+    settle();
+    assert_true(usage()->table_slots < grown);
+}
+
 TEST(keys_that_stray_are_found_and_leave_no_trace) {
     open_cache(4 * MB);
     const struct stripe *stripe = stripe_for(key_of(0)->hash);
@@ -424,6 +437,7 @@ int main(void) {
         CACHE_TEST(an_upload_becomes_the_item_or_is_copied_if_that_needs_another_field),
         CACHE_TEST(the_table_grows_and_shrinks_around_its_keys),
         CACHE_TEST(the_table_is_not_rebuilt_again_and_again_while_items_grow),
+        CACHE_TEST(a_table_that_has_just_grown_waits_before_it_shrinks_a_little),
         CACHE_TEST(keys_that_stray_are_found_and_leave_no_trace),
         CACHE_TEST(a_walk_shows_each_key_once_while_the_table_changes),
         CACHE_TEST(a_moved_item_keeps_value_cas_and_expiry),
