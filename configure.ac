@@ -29,6 +29,9 @@ AS_CASE(["$CPPFLAGS $CFLAGS"], [*_FORTIFY_SOURCE*|*-fsanitize=*], [],
 # On x86, gcc clears a struct of 100 bytes with an instruction that takes longer to start than a
 # loop takes to finish.
 QS_ADD_FLAGS([EXTRA_CFLAGS], [[-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign]])
+# It copies a value with the same kind of instruction when it knows a bound on the length. The C
+# library is much quicker.
+QS_ADD_FLAGS([EXTRA_CFLAGS], [[-mmemcpy-strategy=libcall:-1:noalign]])
 # A request crosses many small files; link-time optimisation makes one path of them.
 AS_CASE(["$CC $CFLAGS"], [*clang*|*-fsanitize=*|*-fno-lto*], [],
   [QS_ADD_FLAGS([EXTRA_CFLAGS], [-flto=auto])])

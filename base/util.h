@@ -19,7 +19,7 @@
 /* For the few functions on the path of every request that the compiler would leave out of line. */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 /* Compiles an operation with all that it calls as one function, but for what the next two mark. */
-#define HOT_PATH __attribute__((flatten))
+#define HOT_PATH __attribute__((flatten, hot))
 #define OUT_OF_LINE __attribute__((noinline))
 #define RARELY_RUN __attribute__((noinline, cold))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
