@@ -103,6 +103,7 @@ struct cache_key {
     /* What its operation will probably read first: the item in that slot, or else a bucket. It is
      * only ever prefetched. */
     uintptr_t wanted_next;
+    size_t size_bound; /* with a hint: that item is smaller than this, unless it is very large */
 };
 
 uint64_t cache_hash(struct str name);
@@ -111,16 +112,26 @@ static inline struct cache_key cache_key(struct str name) {
     return (struct cache_key){.name = name, .hash = cache_hash(name)};
 }
 
-/* Fetches the buckets and then the items of these keys into the processor's cache, all at once, so
- * that their misses overlap. It leaves a `hint` in each, which spares the operation its search. The
- * operations check the hint, so the cache may change in between. */
+/* How much of an item cache_prefetch() fetches. That is all of a small one. */
+#define CACHE_ITEM_HEAD (2 * CACHE_LINE)
+
+/* Fetches the buckets of these keys into the processor's cache, and then the heads of their items,
+ * all at once, so that their misses overlap. It leaves a `hint` in each key, which spares the
+ * operation its search. The operations check the hint, so the cache may change in between. */
 void cache_prefetch(const struct cache_ctx *ctx, struct cache_key *const *keys, size_t count);
 
-/* cache_prefetch() brings an item to the processor's second-level cache. This brings it to the
- * first, for a key whose turn is about to come. It also makes up for a prefetch that was lost. */
+/* For a key whose turn is about to come: brings that head from the second-level cache to the first,
+ * and fetches what follows it. A whole batch of longer items would be more than the processor can
+ * fetch at once. Past a kilobyte, its own prefetcher takes over. */
 static inline void cache_prefetch_closer(const struct cache_key *key) {
-    __builtin_prefetch((const void *)key->wanted_next);
-    __builtin_prefetch((const void *)(key->wanted_next + CACHE_LINE - 1));
+    const char *start = (const char *)key->wanted_next;
+    __builtin_prefetch(start);
+    __builtin_prefetch(start + CACHE_LINE - 1);
+    if (likely(key->size_bound <= CACHE_ITEM_HEAD) || !key->hint)
+        return;
+    for (size_t at = CACHE_ITEM_HEAD; at <= MIN(key->size_bound, KB + CACHE_ITEM_HEAD);
+         at += CACHE_LINE)
+        __builtin_prefetch(start + at);
 }
 
 /* Items */

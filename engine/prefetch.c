@@ -19,11 +19,15 @@ struct search {
     uint32_t rows; /* to look at below the home */
 };
 
-/* Items that are to be fetched. */
+/* An item whose head is to be fetched. */
 struct candidate {
     const struct item *item;
-    size_t size;
+    size_t size; /* a bound */
 };
+
+ALWAYS_INLINE void fetch_head(struct candidate candidate) {
+    prefetch_bytes(candidate.item, MIN(candidate.size, CACHE_ITEM_HEAD), TO_READ);
+}
 
 ALWAYS_INLINE struct candidate candidate_in(const struct bucket *bucket, unsigned index) {
     return (struct candidate){bucket_item(bucket, index),
@@ -33,10 +37,8 @@ ALWAYS_INLINE struct candidate candidate_in(const struct bucket *bucket, unsigne
 /* Seldom do two slots have the key's tag. Only its item tells which is the key's, so that is left
  * to the operation's own search. */
 OUT_OF_LINE UNLOCKED_HINT static void fetch_rivals(const struct bucket *bucket, slot_set matches) {
-    FOR_EACH_SLOT (index, matches) {
-        struct candidate rival = candidate_in(bucket, index);
-        prefetch_bytes(rival.item, rival.size, TO_READ);
-    }
+    FOR_EACH_SLOT (index, matches)
+        fetch_head(candidate_in(bucket, index));
 }
 
 /* Returns whether the bucket has the key's tag. If one slot has it, that becomes the key's hint,
@@ -52,6 +54,7 @@ ALWAYS_INLINE bool look_in(struct bucket *bucket, struct cache_key *key, struct 
         key->hint = slot_as_hint((struct slot){bucket, index});
         struct candidate candidate = candidate_in(bucket, index);
         key->wanted_next = (uintptr_t)candidate.item;
+        key->size_bound = candidate.size;
         *(*next)++ = candidate;
     }
     return true;
@@ -59,7 +62,7 @@ ALWAYS_INLINE bool look_in(struct bucket *bucket, struct cache_key *key, struct 
 
 ALWAYS_INLINE void fetch_candidates(const struct candidate *first, const struct candidate *end) {
     for (; first < end; first++)
-        prefetch_bytes(first->item, first->size, TO_READ);
+        fetch_head(*first);
 }
 
 /* The key has overflowed, or it is absent and as a rule about to be stored. */
