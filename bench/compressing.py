@@ -3,6 +3,7 @@
 import contextlib
 import random
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import hits
 import latency
 import records
 import traces
-from figures import NO_WORSE, Failure, Figure, at_most, at_most_times, times
+from figures import AHEAD, NO_WORSE, Failure, Figure, at_most, at_most_times, times
 from hits import MISSED
-from lab import OURS, STOCK, Lab, Readings, Workload
+from lab import BOTH, OURS, STOCK, Lab, Readings, Workload
 from server import Server
 
 OUR_MB = 16
@@ -21,6 +22,7 @@ CPU_TARGETS = {"json": at_most_times(1.25), "php": at_most_times(1.25)}
 BEYOND_LIMIT = at_most(12)  # MB of resident memory
 LARGE_COPIES = 64
 REQUESTS_PER_TURN = 100_000
+CROWD = 8  # clients that keep a worker busy
 OFF = "--compress=off"
 WITHOUT = "ours with compression off"
 PER_CPU = "requests / CPU s"
@@ -137,6 +139,12 @@ def compressed_hits(lab: Lab) -> Iterator[Figure]:
                  stock["per_cpu"], note=f"{ours['missed']:.1f}% missed")
 
 
+def skewed_figure(label: str, ours: Readings, name: str, peer: Readings) -> Figure:
+    return Figure(f"JSON at skew 1.1 in a full cache, {label}", PER_CPU, ours["per_cpu"],
+                  peer["per_cpu"], AHEAD if name == STOCK else None, name,
+                  note=f"{ours['missed']:.1f}% against {peer['missed']:.1f}% missed")
+
+
 def skewed(lab: Lab) -> Iterator[Figure]:
     """The second half of the trace is measured, so the cache is full throughout."""
     options, lines = values_option(lab, "json"), zipf_trace(1_200_000, 1.1).splitlines(True)
@@ -146,9 +154,24 @@ def skewed(lab: Lab) -> Iterator[Figure]:
         play(lab, servers, warm_up, options)
         ours, *peers = play(lab, servers, timed, options)
     for name, peer in zip((STOCK, WITHOUT), peers):
-        note = f"{ours['missed']:.1f}% against {peer['missed']:.1f}% missed"
-        yield Figure("JSON at skew 1.1 in a full cache", PER_CPU, ours["per_cpu"], peer["per_cpu"],
-                     peer_name=name, note=note)
+        yield skewed_figure("one client", ours, name, peer)
+
+
+def saturated(lab: Lab) -> Iterator[Figure]:
+    """One client fills the cache with compressed items. Then a crowd leaves the worker no pause."""
+    options, lines = values_option(lab, "json"), zipf_trace(4_000_000, 1.1).splitlines(True)
+    shares = [b"".join(lines[client::CROWD]) for client in range(CROWD)]
+
+    def crowd(who: str) -> Readings:
+        with lab.start(who, f"-m {OUR_MB}") as server, ThreadPoolExecutor(CROWD) as clients:
+            play(lab, [server], zipf_trace(600_000, 1.1), options)
+            before = server.cpu_seconds()
+            runs = list(clients.map(lambda share: hits.replay(lab, server, share, options), shares))
+            return {"per_cpu": len(lines) / (server.cpu_seconds() - before),
+                    "missed": 100 * sum(run["miss_ratio"] for run in runs) / CROWD}
+
+    ours, stock = lab.medians(BOTH, crowd, runs=3)
+    yield skewed_figure("flat out", ours, STOCK, stock)
 
 
 def tail(lab: Lab) -> Iterator[Figure]:
@@ -177,5 +200,6 @@ def workloads(files: list[tuple[Path, int]]) -> dict[str, Workload]:
         "unread-flood": flood,
         "compressed-hits": compressed_hits,
         "records-skewed": skewed,
+        "records-saturated": saturated,
         "tail-compressing": tail,
     }
