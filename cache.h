@@ -87,8 +87,8 @@ uint64_t cache_now_ms(const struct cache_ctx *ctx);
 bool cache_has_chores(const struct cache_ctx *ctx);
 void cache_do_chore(struct cache_ctx *ctx);
 
-/* Says whether requests take all of the thread's time. It then compresses little outside its
- * chores, since clients would wait in a growing queue for that. */
+/* Says whether requests take all of the thread's time. It then compresses less; see
+ * engine/compress/overload.h. */
 void cache_set_overloaded(struct cache_ctx *ctx, bool overloaded);
 
 /* The client is idle; or it has gone, perhaps in the middle of a wait. */

@@ -11,8 +11,17 @@
 #define REPORT_LEAD_SHARE 4
 #define RESIZE_LEAD 8
 
-static bool report_is_near(const struct policy_tally *tally) {
-    return tally->used > tally->report_at - tally->report_at / REPORT_LEAD_SHARE;
+/* If another thread had the policy's lock, the next try waits until more has been counted. */
+static bool report_is_near(const struct cache_ctx *ctx) {
+    const struct policy_tally *tally = &ctx->tally;
+    return tally->used > tally->report_at - tally->report_at / REPORT_LEAD_SHARE &&
+           tally->used != ctx->unreported;
+}
+
+static void report(struct cache_ctx *ctx) {
+    if (policy_report(&ctx->tally))
+        sizing_survey();
+    ctx->unreported = ctx->tally.used;
 }
 
 static bool resize_is_near(const struct cache_ctx *ctx) {
@@ -21,7 +30,7 @@ static bool resize_is_near(const struct cache_ctx *ctx) {
 
 bool cache_has_chores(const struct cache_ctx *ctx) {
     return unlikely(evict_is_due(ctx) || !backlog_is_empty(ctx) || resize_is_near(ctx) ||
-                    report_is_near(&ctx->tally));
+                    report_is_near(ctx));
 }
 
 void cache_do_chore(struct cache_ctx *ctx) {
@@ -33,14 +42,12 @@ void cache_do_chore(struct cache_ctx *ctx) {
         backlog_step(ctx);
     else if (resize_is_near(ctx))
         resize_keep_up(ctx);
-    else if (policy_report(&ctx->tally))
-        sizing_survey();
+    else
+        report(ctx);
     ctx->doing_chores = false;
     events_deliver(ctx);
 }
 
-/* Under -M a store fails unless compressing makes room for it, and a flash tier would have to write
- * and read more. */
 void cache_set_overloaded(struct cache_ctx *ctx, bool overloaded) {
-    ctx->compress.overloaded = overloaded && settings.evictions && !ctx->flash;
+    ctx->compress.overload.declared = overloaded;
 }

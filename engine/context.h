@@ -71,6 +71,7 @@ struct cache_ctx {
      * and the low half is how long the item had been idle. */
     _Atomic uint64_t last_evictions[STAT_GROUPS];
     struct policy_tally tally;
+    size_t unreported; /* what the last chore of reporting left in the tally */
     struct chunk_cache chunks;
     struct cache_client no_client; /* stands in during the server's own work */
     bool evicts_under_any_setting; /* even under -M */

@@ -59,6 +59,7 @@ libengine_a_SOURCES += engine/compress/recent.c engine/compress/recent.h \
 # Making room.
 libengine_a_SOURCES += engine/crawler.c engine/crawler.h
 libengine_a_SOURCES += engine/rebalance.c engine/rebalance.h
+libengine_a_SOURCES += engine/compress/overload.h
 libengine_a_SOURCES += engine/compress/pack.c engine/compress/pack.h
 libengine_a_SOURCES += engine/compress/shrink.c engine/compress/shrink.h
 libengine_a_SOURCES += engine/flash/demote.c engine/flash/demote.h

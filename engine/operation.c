@@ -1,6 +1,7 @@
 #include "engine/operation.h"
 
 #include "engine/compress/requests.h"
+#include "engine/compress/shrink.h"
 #include "engine/events.h"
 #include "engine/evict.h"
 #include "engine/flash/demote.h"
@@ -76,11 +77,15 @@ void operation_close(struct entry *entry) {
 static bool get_chunks(struct entry *entry) {
     struct item_spec *spec = &entry->wanted;
     bool fills = entry->wanted_shape.extras & EXTRA_CHAIN && entry_source(entry, spec) == 0;
+    bool was_compressed = entry->item && item_packing(entry->item);
     stripe_unlock(entry->stripe);
     drop_prepared(entry);
     struct item *item = loans_leave_room(entry->ctx, entry->wanted_shape.value_length)
                             ? evict_for_item(entry->ctx, entry->wanted_shape)
                             : NULL;
+    /* Under -M, a key must not be lost only because its new value is written plain at first. */
+    if (!item && was_compressed && !settings.evictions)
+        item = item_alloc(entry->wanted_shape, &entry->ctx->chunks, shrink_find_chunk, entry->ctx);
     entry->prepared = (struct prepared){.item = item, .filled = fills};
     if (item && fills)
         item_fill(item, spec, entry->wanted_shape);

@@ -15,8 +15,8 @@ void resize_init(void);
 /* One short step of resizing the table or of giving pages back. False if there is nothing to do. */
 bool resize_step(struct cache_ctx *ctx);
 
-/* The step that a thread takes when its `until_resize` runs out, so that the table keeps up with a
- * flood of new keys whether or not the background thread does. */
+/* The step that a thread takes when its `until_resize` runs out, or is about to. The table
+ * then keeps up with a flood of new keys whether or not the background thread does. */
 void resize_keep_up(struct cache_ctx *ctx);
 
 /* Frees a slot for `hash`, whose stripe is full. False if it cannot. */

@@ -2,7 +2,8 @@
  *
  * After each round of requests it does chores for a few microseconds, and then looks for requests
  * again. It also measures how much of its time the requests take, and tells the cache when that is
- * nearly all.
+ * nearly all. The measure is CPU time, so a worker that gets only part of a core is never found
+ * overloaded. Counting the time that it waits for the core would mistake a client there for load.
  *
  * Threads: each worker has its own, and makes every call. */
 #pragma once

@@ -1,6 +1,7 @@
 #include "engine/compress/backlog.h"
 
 #include "engine/compress/kind.h"
+#include "engine/compress/overload.h"
 #include "engine/compress/pack.h"
 #include "engine/evict.h"
 
@@ -15,6 +16,13 @@ static bool is_full(const struct backlog *backlog) {
     return backlog->added - backlog->taken == BACKLOG_MAX || backlog->bytes >= BACKLOG_BYTES_MAX;
 }
 
+static void note_skipped(struct cache_ctx *ctx, const struct item *item) {
+    if (plan_dictionary_for(kind_of_item(item)) == NO_DICTIONARY)
+        return;
+    stat_inc(&ctx->stats, compressions_skipped);
+    overload_add_debt(ctx, -(int64_t)item_value_length(item));
+}
+
 OUT_OF_LINE bool backlog_consider(const struct entry *entry, bool was_plain) {
     struct cache_ctx *ctx = entry->ctx;
     struct backlog *backlog = &ctx->compress.backlog;
@@ -24,7 +32,7 @@ OUT_OF_LINE bool backlog_consider(const struct entry *entry, bool was_plain) {
         (!entry->added && context_random(ctx) % REWRITES_PER_PROMOTION == 0))
         return false;
     if (is_full(backlog)) {
-        stat_inc(&ctx->stats, compressions_skipped);
+        note_skipped(ctx, entry->item);
         return false;
     }
     backlog->items[backlog->added++ % BACKLOG_MAX] = (struct backlogged){entry->slot, length};
@@ -53,6 +61,6 @@ OUT_OF_LINE void backlog_step(struct cache_ctx *ctx) {
 }
 
 void backlog_make_way(struct cache_ctx *ctx) {
-    while (!backlog_is_empty(ctx) && is_full(&ctx->compress.backlog) && !ctx->compress.overloaded)
+    while (!backlog_is_empty(ctx) && is_full(&ctx->compress.backlog) && !is_overloaded(ctx))
         backlog_step(ctx);
 }

@@ -2,11 +2,12 @@
  *
  * A store writes its value plain, so that its reply does not wait for zstd. While memory is short,
  * the thread also notes the item here, and compresses it once the reply is sent. If many stores
- * come in a row, the backlog fills up, and each further store first compresses the oldest item. An
- * overloaded thread leaves the new item plain instead.
+ * come in a row, the backlog fills up, and each further store first compresses the oldest items,
+ * until there is a place. An overloaded thread (overload.h) leaves the new item plain instead.
  *
  * The backlog is only a list of slots. Whatever plain item is in a slot by its turn is compressed.
- * An item that has left its slot is found later by the hand of shrink.h.
+ * That is safe even if the table has shrunk, as its old buckets stay readable and are empty. An
+ * item that has left its slot is found later by the hand of shrink.h.
  *
  * Threads: each has its own. */
 #pragma once

@@ -112,7 +112,7 @@ static void sample_slot(struct cache_ctx *ctx, struct slot slot, const struct ki
     stripe_lock(stripe);
     const struct item *item = slot_item(slot);
     if (item && is_sample(ctx, stripe, item, kind))
-        value = compress_copy_out(ctx, item, &ctx->compress.shrinking.plain);
+        value = compress_copy_out(ctx, item, &ctx->compress.for_request);
     stripe_unlock(stripe);
     if (compress_expand_copy(ctx, &value, NULL) != CODEC_OK)
         return;

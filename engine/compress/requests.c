@@ -1,5 +1,6 @@
 #include "engine/compress/requests.h"
 
+#include "engine/compress/overload.h"
 #include "engine/events.h"
 #include "engine/evict.h"
 #include "engine/flash/lookup.h"
@@ -46,10 +47,6 @@ void compress_note_flash_read(const struct entry *entry, struct str stored) {
 }
 
 /* Compressed items */
-
-static bool wins_promotion(struct cache_ctx *ctx, unsigned one_in) {
-    return context_random(ctx) % one_in == 0;
-}
 
 static struct value_id id_of(const struct item_version *version) {
     return (struct value_id){version->hash, version->serial};
@@ -107,16 +104,25 @@ static enum codec_status expand_what_was_read(struct cache_ctx *ctx) {
 /* Returns false if there was no memory for it. */
 static bool promote_what_was_read(struct cache_ctx *ctx) {
     const struct copied_item *reading = &ctx->compress.reading;
-    if (ctx->compress.overloaded)
-        ctx->compress.promoted += reading->value.bytes.len - reading->version.shape.value_length;
     enum repack_status status = repack(ctx, &reading->version, reading->value, evict_for_chunk);
-    stat_add(&ctx->stats, decompressed_items, status == REPACK_DONE);
+    if (status == REPACK_DONE) {
+        stat_inc(&ctx->stats, decompressed_items);
+        overload_add_debt(ctx, (int64_t)reading->value.bytes.len -
+                                   (int64_t)reading->version.shape.value_length);
+    }
     return status != REPACK_NO_MEMORY;
 }
 
 /* Under -M, memory that went to a hot item could make a store fail. */
 static bool may_promote(void) {
     return settings.evictions || pool_room() > (size_t)settings.maxbytes / 8;
+}
+
+/* When nothing has to be compressed in its place, any item that has been used often is worth it. */
+static bool deserves_promotion(struct cache_ctx *ctx, unsigned one_in) {
+    if (overload_has_credit(ctx))
+        return history_uses(ctx->compress.reading.version.history) == POLICY_USES - 1;
+    return ctx->compress.reading_hot && context_random(ctx) % one_in == 0;
 }
 
 OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
@@ -127,8 +133,7 @@ OUT_OF_LINE enum cache_status compress_finish_read(struct cache_ctx *ctx,
     if (status != CODEC_OK)
         return status == CODEC_DAMAGED ? CACHE_NOT_FOUND : CACHE_NO_MEMORY;
     *value = (struct cache_value){.segment = reading->value.bytes};
-    if (reading->version.item && ctx->compress.reading_hot && wins_promotion(ctx, one_in) &&
-        may_promote())
+    if (reading->version.item && deserves_promotion(ctx, one_in) && may_promote())
         promote_what_was_read(ctx);
     return CACHE_OK;
 }

@@ -1,9 +1,9 @@
 /* requests.h: compression's part in the operations of clients.
  *
- * A store compresses its value while memory is short. A get copies the compressed bytes, unlocks
- * the item, and expands the copy, unless its thread has done that lately (recent.h). Now and then
- * it also stores the item plain again, so hot items soon cost no expanding. An operation that
- * changes a part of a value, such as append, makes the item plain first. */
+ * A get copies the compressed bytes, unlocks the item, and expands the copy, unless its thread has
+ * done that lately (recent.h). Now and then it also stores the item plain again, so hot items soon
+ * cost no expanding. An operation that changes a part of a value, such as append, makes the item
+ * plain first. For stores, see backlog.h. */
 #pragma once
 
 #include "engine/compress/repack.h"

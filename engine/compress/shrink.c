@@ -1,14 +1,13 @@
-/* In a full cache most values are compressed as they are stored. Plain ones remain from the time
- * when there was room, and hot ones are made plain again. A hand goes round the table to find them.
+/* In a full cache most values are compressed just after they are stored (backlog.h). Plain ones
+ * remain from a time when there was room or no time to spare, and hot ones are made plain again. A
+ * hand goes round the table to find them.
  *
  * The hand runs on credit, which is counted in bytes of memory that it may pass over. It earns
  * credit by saving memory. So it runs freely while many items are plain, and slows to a crawl when
- * there are few. That is what leaves the hot ones plain for a while, and also what limits them.
- *
- * An overloaded thread shrinks only as much as it takes to pay for the hot items that it makes
- * plain. So reading alone never costs the cache its items. */
+ * there are few. That is what leaves the hot ones plain for a while, and also what limits them. */
 #include "engine/compress/shrink.h"
 
+#include "engine/compress/overload.h"
 #include "engine/compress/pack.h"
 #include "engine/compress/repack.h"
 #include "engine/rebalance.h"
@@ -31,15 +30,14 @@
 /* How far the pages may exceed their budget while an item exists in both forms. */
 #define OVERDRAFT_MAX (2 * CODEC_VALUE_MAX)
 
-/* After a step, the thread compresses new values as they are stored, until they add up to
+/* After a step, the thread puts new values in its backlog, until they add up to
  * 1/PRESSURE_SHARE of the memory. */
 #define PRESSURE_SHARE 256
 
 /* One item */
 
 bool shrink_begin(struct entry *entry) {
-    struct compress_state *state = &entry->ctx->compress;
-    return !state->overloaded && pack_begin(&state->shrinking, entry);
+    return !is_overloaded(entry->ctx) && pack_begin(&entry->ctx->compress.shrinking, entry);
 }
 
 static bool borrow_page(struct cache_ctx *ctx) {
@@ -55,9 +53,7 @@ static void repay_pages(struct compress_state *state) {
     state->borrowed_pages = 0;
 }
 
-/* Finds a chunk for the compressed item without evicting. It takes a page from a class that has one
- * to spare. Otherwise it borrows one beyond the budget, as the plain item will soon be freed. */
-static void *find_chunk(void *context, unsigned cls) {
+void *shrink_find_chunk(void *context, unsigned cls) {
     struct cache_ctx *ctx = context;
     void *chunk = slabs_alloc(&ctx->chunks, cls);
     if (chunk || !(rebalance_page(ctx, false) || borrow_page(ctx) || rebalance_page(ctx, true)))
@@ -67,11 +63,11 @@ static void *find_chunk(void *context, unsigned cls) {
 
 static enum pack_status finish(struct cache_ctx *ctx) {
     struct compress_state *state = &ctx->compress;
-    enum pack_status status = pack_finish(&state->shrinking, ctx, find_chunk);
+    enum pack_status status = pack_finish(&state->shrinking, ctx, shrink_find_chunk);
     repay_pages(state);
     if (status == PACK_DONE) {
         state->credit += PLAIN_SHARE * (int64_t)state->shrinking.saved;
-        state->promoted -= MIN(state->shrinking.saved, state->promoted);
+        overload_add_debt(ctx, -(int64_t)state->shrinking.saved);
     }
     return status;
 }
@@ -128,7 +124,7 @@ bool shrink_step(struct cache_ctx *ctx) {
     if (likely(load_relaxed(&plan_length) == 0))
         return false;
     state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
-    if (state->overloaded && state->promoted == 0)
+    if (overload_stops_hand(ctx))
         return false;
 
     size_t bucket_count = assoc_bucket_count();

@@ -73,10 +73,16 @@ struct backlog {
     struct backlogged items[BACKLOG_MAX]; /* a ring */
 };
 
+/* See overload.h. */
+struct overload {
+    bool declared;
+    int64_t debt; /* bytes */
+};
+
 struct compress_state {
     int64_t until_note; /* bytes of traffic */
     int64_t pressure;   /* bytes that may be stored before memory no longer counts as short */
-    bool overloaded;    /* see cache_set_overloaded() */
+    struct overload overload;
     struct backlog backlog;
     struct codec codec;
 
@@ -90,7 +96,6 @@ struct compress_state {
     struct packer shrinking;
     size_t hand; /* counts the table's slots */
     int64_t credit;
-    size_t promoted; /* while overloaded: bytes that hot items have taken, and the hand owes */
     unsigned borrowed_pages;
 
     /* Only this thread writes these, and the learner reads them. */

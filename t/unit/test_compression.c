@@ -251,6 +251,17 @@ TEST(an_overloaded_thread_that_only_reads_keeps_its_items) {
     assert_true(GROUP_COUNTED(curr_items) > items * 9 / 10);
 }
 
+TEST(an_overloaded_thread_that_also_stores_makes_much_used_items_plain_at_once) {
+    fill_until_short();
+    uint32_t id = app_find_compressed(&users, 0);
+    cache_set_overloaded(ctx, true);
+    assert_true(app_has(&users, id)); /* which protects it */
+    store_in_a_row(100000, 400);
+    for (int hit = 0; hit < POLICY_USES; hit++)
+        assert_int_equal(get_and_copy((struct get_req){.key = app_key(&users, id)}), CACHE_OK);
+    assert_int_equal(app_packing(&users, id), 0);
+}
+
 TEST(without_evictions_an_overloaded_thread_compresses_as_ever) {
     fill_with_users();
     settings.evictions = false;
@@ -411,7 +422,7 @@ TEST(turning_it_off_leaves_items_readable) {
 
 /* Limits and promises */
 
-TEST(without_evictions_items_are_compressed_before_a_store_is_refused) {
+static uint32_t fill_until_refused(void) {
     settings.evictions = false;
     open_compressing(LIMIT);
     uint32_t stored = 0;
@@ -421,7 +432,22 @@ TEST(without_evictions_items_are_compressed_before_a_store_is_refused) {
         req =
             (struct store_req){.key = app_key(&users, stored), .value = app_value(&users, stored)};
     } while (cache_store(ctx, &req, &result) == CACHE_OK && ++stored);
+    return stored;
+}
+
+TEST(without_evictions_items_are_compressed_before_a_store_is_refused) {
+    uint32_t stored = fill_until_refused();
     assert_in_range(stored, FITS_COMPRESSED, 10 * FITS_PLAIN);
+    for (uint32_t id = 0; id < stored; id++)
+        assert_true(app_has(&users, id));
+}
+
+TEST(without_evictions_a_full_cache_still_takes_new_values_for_its_compressed_keys) {
+    uint32_t stored = fill_until_refused();
+    for (uint32_t id = 0; id < stored; id += 7) {
+        if (app_packing(&users, id))
+            app_put(&users, id);
+    }
     for (uint32_t id = 0; id < stored; id++)
         assert_true(app_has(&users, id));
 }
@@ -563,6 +589,7 @@ int main(void) {
         CACHE_TEST(the_policy_counts_new_items_at_their_compressed_size),
         CACHE_TEST(an_overloaded_thread_compresses_only_in_its_chores),
         CACHE_TEST(an_overloaded_thread_that_only_reads_keeps_its_items),
+        CACHE_TEST(an_overloaded_thread_that_also_stores_makes_much_used_items_plain_at_once),
         CACHE_TEST(without_evictions_an_overloaded_thread_compresses_as_ever),
         CACHE_TEST(long_values_that_take_much_memory_get_the_thorough_level),
         CACHE_TEST(several_kinds_are_learned_at_once_under_one_prefix),
@@ -575,6 +602,7 @@ int main(void) {
         CACHE_TEST(users_who_may_not_read_each_others_keys_share_no_dictionary),
         CACHE_TEST(turning_it_off_leaves_items_readable),
         CACHE_TEST(without_evictions_items_are_compressed_before_a_store_is_refused),
+        CACHE_TEST(without_evictions_a_full_cache_still_takes_new_values_for_its_compressed_keys),
         CACHE_TEST(the_guarantee_holds),
         CACHE_TEST(reserves_hold),
         CACHE_TEST(changing_a_compressed_items_fields_keeps_its_value),
