@@ -49,5 +49,6 @@ void cache_do_chore(struct cache_ctx *ctx) {
 }
 
 void cache_set_overloaded(struct cache_ctx *ctx, bool overloaded) {
-    ctx->compress.overload.declared = overloaded;
+    struct overload *overload = &ctx->compress.overload;
+    *overload = (struct overload){overloaded, overloaded ? overload->credit : 0};
 }

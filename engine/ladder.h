@@ -2,7 +2,7 @@
  *
  * A value is held plain, compressed or on flash. Think of these as the rungs of a ladder, where
  * each takes less memory than the one above. A victim moves down to the next rung that will have
- * it, and leaves the cache only when none will. An overloaded thread passes over compression.
+ * it, and leaves the cache only when none will. An overloaded thread may pass over compression.
  *
  * The choice is made under the victim's lock. Work that is too slow for that is left for
  * ladder_finish(). */

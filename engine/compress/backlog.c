@@ -16,11 +16,17 @@ static bool is_full(const struct backlog *backlog) {
     return backlog->added - backlog->taken == BACKLOG_MAX || backlog->bytes >= BACKLOG_BYTES_MAX;
 }
 
+/* Whether a value can be added with no risk that a later store has to compress it. */
+static bool has_ample_room(const struct backlog *backlog, size_t length) {
+    return backlog->added - backlog->taken < BACKLOG_MAX / 2 &&
+           backlog->bytes + length <= BACKLOG_BYTES_MAX / 2;
+}
+
 static void note_skipped(struct cache_ctx *ctx, const struct item *item) {
     if (plan_dictionary_for(kind_of_item(item)) == NO_DICTIONARY)
         return;
     stat_inc(&ctx->stats, compressions_skipped);
-    overload_add_debt(ctx, -(int64_t)item_value_length(item));
+    overload_earn(ctx, item_value_length(item));
 }
 
 OUT_OF_LINE bool backlog_consider(const struct entry *entry, bool was_plain) {
@@ -31,10 +37,11 @@ OUT_OF_LINE bool backlog_consider(const struct entry *entry, bool was_plain) {
     if (was_plain || !length_is_compressible(length) ||
         (!entry->added && context_random(ctx) % REWRITES_PER_PROMOTION == 0))
         return false;
-    if (is_full(backlog)) {
+    if (is_overloaded(ctx) && entry->added && !has_ample_room(backlog, length)) {
         note_skipped(ctx, entry->item);
         return false;
     }
+    CHECK(!is_full(backlog));
     backlog->items[backlog->added++ % BACKLOG_MAX] = (struct backlogged){entry->slot, length};
     backlog->bytes += length;
     return true;
@@ -61,6 +68,6 @@ OUT_OF_LINE void backlog_step(struct cache_ctx *ctx) {
 }
 
 void backlog_make_way(struct cache_ctx *ctx) {
-    while (!backlog_is_empty(ctx) && is_full(&ctx->compress.backlog) && !is_overloaded(ctx))
+    while (unlikely(is_full(&ctx->compress.backlog)))
         backlog_step(ctx);
 }

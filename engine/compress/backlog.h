@@ -3,7 +3,7 @@
  * A store writes its value plain, so that its reply does not wait for zstd. While memory is short,
  * the thread also notes the item here, and compresses it once the reply is sent. If many stores
  * come in a row, the backlog fills up, and each further store first compresses the oldest items,
- * until there is a place. An overloaded thread (overload.h) leaves the new item plain instead.
+ * until there is a place. An overloaded thread (overload.h) lets few new keys in.
  *
  * The backlog is only a list of slots. Whatever plain item is in a slot by its turn is compressed.
  * That is safe even if the table has shrunk, as its old buckets stay readable and are empty. An

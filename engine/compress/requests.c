@@ -107,8 +107,7 @@ static bool promote_what_was_read(struct cache_ctx *ctx) {
     enum repack_status status = repack(ctx, &reading->version, reading->value, evict_for_chunk);
     if (status == REPACK_DONE) {
         stat_inc(&ctx->stats, decompressed_items);
-        overload_add_debt(ctx, (int64_t)reading->value.bytes.len -
-                                   (int64_t)reading->version.shape.value_length);
+        overload_spend(ctx, reading->value.bytes.len - reading->version.shape.value_length);
     }
     return status != REPACK_NO_MEMORY;
 }
@@ -120,7 +119,7 @@ static bool may_promote(void) {
 
 /* When nothing has to be compressed in its place, any item that has been used often is worth it. */
 static bool deserves_promotion(struct cache_ctx *ctx, unsigned one_in) {
-    if (overload_has_credit(ctx))
+    if (overload_has_ample_credit(ctx))
         return history_uses(ctx->compress.reading.version.history) == POLICY_USES - 1;
     return ctx->compress.reading_hot && context_random(ctx) % one_in == 0;
 }

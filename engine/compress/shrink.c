@@ -37,7 +37,7 @@
 /* One item */
 
 bool shrink_begin(struct entry *entry) {
-    return !is_overloaded(entry->ctx) && pack_begin(&entry->ctx->compress.shrinking, entry);
+    return !overload_has_credit(entry->ctx) && pack_begin(&entry->ctx->compress.shrinking, entry);
 }
 
 static bool borrow_page(struct cache_ctx *ctx) {
@@ -65,10 +65,8 @@ static enum pack_status finish(struct cache_ctx *ctx) {
     struct compress_state *state = &ctx->compress;
     enum pack_status status = pack_finish(&state->shrinking, ctx, shrink_find_chunk);
     repay_pages(state);
-    if (status == PACK_DONE) {
+    if (status == PACK_DONE)
         state->credit += PLAIN_SHARE * (int64_t)state->shrinking.saved;
-        overload_add_debt(ctx, -(int64_t)state->shrinking.saved);
-    }
     return status;
 }
 
@@ -124,7 +122,7 @@ bool shrink_step(struct cache_ctx *ctx) {
     if (likely(load_relaxed(&plan_length) == 0))
         return false;
     state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
-    if (overload_stops_hand(ctx))
+    if (overload_has_credit(ctx))
         return false;
 
     size_t bucket_count = assoc_bucket_count();

@@ -9,7 +9,7 @@
 bool shrink_step(struct cache_ctx *ctx);
 
 /* Copies the value of a locked item, or returns false if the item is not worth compressing or
- * the thread is overloaded. */
+ * the thread has no time for it (overload.h). */
 bool shrink_begin(struct entry *entry);
 
 /* Does the rest, with no lock held. If the item could not be shrunk after all, and nobody has used

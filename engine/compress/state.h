@@ -76,7 +76,7 @@ struct backlog {
 /* See overload.h. */
 struct overload {
     bool declared;
-    int64_t debt; /* bytes */
+    size_t credit; /* bytes */
 };
 
 struct compress_state {

@@ -251,6 +251,22 @@ TEST(an_overloaded_thread_that_only_reads_keeps_its_items) {
     assert_true(GROUP_COUNTED(curr_items) > items * 4 / 5); /* Hot items take their usual share. */
 }
 
+TEST(an_overloaded_thread_evicts_nothing_from_a_cache_that_holds_all_its_keys) {
+    fill_with_users();
+    flood(&users, 0, FITS_COMPRESSED);
+    cache_set_overloaded(ctx, true);
+    uint64_t evictions = GROUP_COUNTED(evictions), random = 0;
+    for (uint32_t i = 0; i < 40 * FITS_COMPRESSED; i++) {
+        uint32_t id = random_below(&random, FITS_COMPRESSED);
+        if (i % 10 == 0)
+            store_in_a_row(id, 1);
+        else
+            assert_int_equal(get_and_copy((struct get_req){.key = app_key(&users, id)}), CACHE_OK);
+    }
+    assert_int_equal(GROUP_COUNTED(evictions), evictions);
+    assert_true(COUNTED(decompressed_items) > 1000);
+}
+
 TEST(an_overloaded_thread_that_also_stores_makes_much_used_items_plain_at_once) {
     fill_until_short();
     uint32_t id = app_find_compressed(&users, 0);
@@ -589,6 +605,7 @@ int main(void) {
         CACHE_TEST(the_policy_counts_new_items_at_their_compressed_size),
         CACHE_TEST(an_overloaded_thread_compresses_only_in_its_chores),
         CACHE_TEST(an_overloaded_thread_that_only_reads_keeps_its_items),
+        CACHE_TEST(an_overloaded_thread_evicts_nothing_from_a_cache_that_holds_all_its_keys),
         CACHE_TEST(an_overloaded_thread_that_also_stores_makes_much_used_items_plain_at_once),
         CACHE_TEST(without_evictions_an_overloaded_thread_compresses_as_ever),
         CACHE_TEST(long_values_that_take_much_memory_get_the_thorough_level),
