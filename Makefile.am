@@ -34,9 +34,8 @@ libengine_a_SOURCES = \
 	cache.c cache.h items.c items.h assoc.c assoc.h slabs.c slabs.h hash.c hash.h
 
 libbase_a_SOURCES = \
-	base/binary_protocol.h base/ranked.h \
+	base/binary_protocol.h base/ranked.h base/real_time.h \
 	base/buf.c base/buf.h base/check.c base/check.h base/clock.c base/clock.h \
-	base/real_time.h \
 	base/cmdline.c base/cmdline.h base/config_file.c base/config_file.h \
 	base/encode.c base/encode.h base/grants.c base/grants.h \
 	base/help.c base/help.h base/lock.c base/lock.h \

@@ -1,5 +1,5 @@
-/* real_time.h: time as a thread's pace is set by it. Tests move the clock of clock.h, but never
- * these. */
+/* real_time.h: the system's clocks, for deadlines and for pacing threads. Tests move the clock of
+ * clock.h, but never these. */
 #pragma once
 
 #include <stdint.h>

@@ -18,7 +18,8 @@
 
 /* For the few functions on the path of every request that the compiler would leave out of line. */
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
-/* Compiles an operation with all that it calls as one function, but for what the next two mark. */
+/* Compiles an operation with all that it calls as one function, but for what the next two mark.
+ * Without `hot`, gcc takes what lies behind many checks to be rare, and makes it small and slow. */
 #define HOT_PATH __attribute__((flatten, hot))
 #define OUT_OF_LINE __attribute__((noinline))
 #define RARELY_RUN __attribute__((noinline, cold))

@@ -50,5 +50,5 @@ void cache_do_chore(struct cache_ctx *ctx) {
 
 void cache_set_overloaded(struct cache_ctx *ctx, bool overloaded) {
     struct overload *overload = &ctx->compress.overload;
-    *overload = (struct overload){overloaded, overloaded ? overload->credit : 0};
+    *overload = (struct overload){overloaded, overloaded ? overload->leeway : 0};
 }

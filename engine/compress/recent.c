@@ -20,8 +20,8 @@ struct recent_slot {
 };
 
 static struct recent_slot *slot_for(const struct recent *recent, uint64_t hash) {
-    return &recent
-                ->slots[hash_position(hash) * (uint64_t)(recent->size / RING_BYTES_PER_SLOT) >> 32];
+    uint64_t slot_count = recent->size / RING_BYTES_PER_SLOT;
+    return &recent->slots[hash_position(hash) * slot_count >> 32];
 }
 
 const char *recent_find(const struct recent *recent, struct value_id id) {

@@ -119,7 +119,7 @@ static bool may_promote(void) {
 
 /* When nothing has to be compressed in its place, any item that has been used often is worth it. */
 static bool deserves_promotion(struct cache_ctx *ctx, unsigned one_in) {
-    if (overload_has_ample_credit(ctx))
+    if (overload_has_ample_leeway(ctx))
         return history_uses(ctx->compress.reading.version.history) == POLICY_USES - 1;
     return ctx->compress.reading_hot && context_random(ctx) % one_in == 0;
 }

@@ -37,7 +37,7 @@
 /* One item */
 
 bool shrink_begin(struct entry *entry) {
-    return !overload_has_credit(entry->ctx) && pack_begin(&entry->ctx->compress.shrinking, entry);
+    return !overload_has_leeway(entry->ctx) && pack_begin(&entry->ctx->compress.shrinking, entry);
 }
 
 static bool borrow_page(struct cache_ctx *ctx) {
@@ -122,7 +122,7 @@ bool shrink_step(struct cache_ctx *ctx) {
     if (likely(load_relaxed(&plan_length) == 0))
         return false;
     state->pressure = (int64_t)MAX((size_t)settings.maxbytes / PRESSURE_SHARE, CODEC_VALUE_MAX);
-    if (overload_has_credit(ctx))
+    if (overload_has_leeway(ctx))
         return false;
 
     size_t bucket_count = assoc_bucket_count();

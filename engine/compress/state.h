@@ -76,7 +76,7 @@ struct backlog {
 /* See overload.h. */
 struct overload {
     bool declared;
-    size_t credit; /* bytes */
+    size_t leeway; /* bytes */
 };
 
 struct compress_state {

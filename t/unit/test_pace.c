@@ -9,7 +9,7 @@
 static struct pace pace;
 static uint64_t now_ns, cpu_ns;
 static unsigned chores; /* each takes 4 us */
-static bool overloaded;
+static bool declared;   /* overloaded */
 
 static void work(uint64_t ns) {
     now_ns += ns;
@@ -35,8 +35,8 @@ void cache_do_chore(struct cache_ctx *ctx __attribute__((unused))) {
     work(4 * US);
 }
 
-void cache_set_overloaded(struct cache_ctx *ctx __attribute__((unused)), bool value) {
-    overloaded = value;
+void cache_set_overloaded(struct cache_ctx *ctx __attribute__((unused)), bool overloaded) {
+    declared = overloaded;
 }
 
 /* Each millisecond has a round of requests that takes this share of it, then that many chores, and
@@ -49,7 +49,7 @@ static bool run(unsigned ms, uint64_t percent, unsigned chores_each) {
         for (chores = chores_each; pace_after_round(&pace, NULL);)
             continue;
         now_ns = MAX(now_ns, end);
-        ever |= overloaded;
+        ever |= declared;
     }
     return ever;
 }
@@ -65,11 +65,11 @@ TEST(requests_are_looked_for_after_every_few_chores) {
 TEST(overload_begins_when_requests_take_nearly_all_the_time_and_ends_well_below_that) {
     assert_false(run(1000, 85, 0));
     run(600, 95, 0);
-    assert_true(overloaded);
+    assert_true(declared);
     run(1000, 75, 0);
-    assert_true(overloaded);
+    assert_true(declared);
     run(600, 60, 0);
-    assert_false(overloaded);
+    assert_false(declared);
 }
 
 TEST(time_that_is_filled_with_chores_is_no_overload) {
