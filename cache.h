@@ -120,18 +120,23 @@ static inline struct cache_key cache_key(struct str name) {
  * operation its search. The operations check the hint, so the cache may change in between. */
 void cache_prefetch(const struct cache_ctx *ctx, struct cache_key *const *keys, size_t count);
 
-/* For a key whose turn is about to come: brings that head from the second-level cache to the first,
- * and fetches what follows it. A whole batch of longer items would be more than the processor can
- * fetch at once. Past a kilobyte, its own prefetcher takes over. */
+/* The next two are for a key whose turn is about to come. */
+
+/* Brings that head from the processor's second-level cache to the first. It also makes up for a
+ * prefetch that was lost. */
 static inline void cache_prefetch_closer(const struct cache_key *key) {
-    const char *start = (const char *)key->wanted_next;
-    __builtin_prefetch(start);
-    __builtin_prefetch(start + CACHE_LINE - 1);
+    __builtin_prefetch((const void *)key->wanted_next);
+    __builtin_prefetch((const void *)(key->wanted_next + CACHE_LINE - 1));
+}
+
+/* Fetches what follows the head. A whole batch of longer items would be more than the processor can
+ * fetch at once. Past a kilobyte, its own prefetcher takes over. */
+static inline void cache_prefetch_rest(const struct cache_key *key) {
     if (likely(key->size_bound <= CACHE_ITEM_HEAD) || !key->hint)
         return;
-    for (size_t at = CACHE_ITEM_HEAD; at <= MIN(key->size_bound, KB + CACHE_ITEM_HEAD);
-         at += CACHE_LINE)
-        __builtin_prefetch(start + at);
+    size_t end = MIN(key->size_bound, KB + CACHE_ITEM_HEAD);
+    for (size_t at = CACHE_ITEM_HEAD; at <= end; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(key->wanted_next + at));
 }
 
 /* Items */

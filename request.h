@@ -60,11 +60,12 @@ static inline struct str request_key(const struct request *request) {
     return request->key.name.len > 0 ? request->key.name : STR("");
 }
 
-/* For when it is the turn of `requests[now]`: fetches the item of one whose turn comes soon. */
+/* For when it is the turn of `requests[now]`: fetches the items of those whose turn comes soon. */
 ALWAYS_INLINE void requests_prefetch_ahead(const struct request *requests, size_t now,
                                            size_t count) {
-    enum { AHEAD = 3 };
-    cache_prefetch_closer(&requests[MIN(now + AHEAD, count - 1)].key);
+    enum { HEAD_AHEAD = 7, REST_AHEAD = 3 };
+    cache_prefetch_closer(&requests[MIN(now + HEAD_AHEAD, count - 1)].key);
+    cache_prefetch_rest(&requests[MIN(now + REST_AHEAD, count - 1)].key);
 }
 
 enum decoded {
