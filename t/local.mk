@@ -78,12 +78,14 @@ t_unit_test_batches_SOURCES = t/unit/test_batches.c $(fixture_sources)
 t_unit_test_batches_LDADD = $(memcached_LDADD) $(CMOCKA_LIBS)
 
 if HAVE_ZSTD
-unit_tests += t/unit/test_codec t/unit/test_compression t/unit/test_saved_frames
+unit_tests += t/unit/test_codec t/unit/test_compression t/unit/test_backlog t/unit/test_saved_frames
 endif
 t_unit_test_codec_SOURCES = t/unit/test_codec.c $(fixture_sources)
 t_unit_test_codec_LDADD = $(fixture_libs)
-t_unit_test_compression_SOURCES = t/unit/test_compression.c $(fixture_sources)
+t_unit_test_compression_SOURCES = t/unit/test_compression.c t/unit/users.h $(fixture_sources)
 t_unit_test_compression_LDADD = $(fixture_libs)
+t_unit_test_backlog_SOURCES = t/unit/test_backlog.c t/unit/users.h $(fixture_sources)
+t_unit_test_backlog_LDADD = $(fixture_libs)
 t_unit_test_saved_frames_SOURCES = t/unit/test_saved_frames.c $(fixture_sources)
 t_unit_test_saved_frames_LDADD = $(fixture_libs)
 

@@ -32,10 +32,14 @@ static void before_request(void) {
         settle();
 }
 
-void app_put(const struct application *app, uint32_t id) {
-    before_request();
+void app_store(const struct application *app, uint32_t id) {
     struct store_req req = {.key = app_key(app, id), .value = app_value(app, id)};
     assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
+}
+
+void app_put(const struct application *app, uint32_t id) {
+    before_request();
+    app_store(app, id);
     do_chores();
 }
 

@@ -17,6 +17,8 @@ void open_compressing(size_t limit);
 const struct cache_key *app_key(const struct application *app, uint32_t id);
 struct str app_value(const struct application *app, uint32_t id);
 
+/* The store alone, and the same with upkeep before it and chores after it. */
+void app_store(const struct application *app, uint32_t id);
 void app_put(const struct application *app, uint32_t id);
 
 /* Whether the key is there. Fails the test if its value is wrong. */

@@ -1,47 +1,10 @@
 /* What is compressed and what is not, and that operations cannot tell. */
 #include "base/grants.h"
-#include "engine/compress/backlog.h"
 #include "engine/compress/learn.h"
 #include "items.h"
-#include "t/unit/application.h"
+#include "t/unit/users.h"
 
-#define LIMIT (4 * MB)
-#define RECORD 500
-#define FITS_PLAIN 7000       /* about how many such records fill the cache */
-#define FITS_COMPRESSED 15000 /* and a number that surely fits when they are compressed */
-
-static const struct application users = {"user:", FAMILY_USERS, RECORD};
 static const struct application orders = {"order:", FAMILY_ORDERS, RECORD};
-
-static void fill_with_users(void) {
-    open_compressing(LIMIT);
-    app_run(&users, FITS_COMPRESSED, 3 * FITS_COMPRESSED);
-    assert_true(COUNTED(compressed_items) > FITS_PLAIN);
-}
-
-static void flood(const struct application *app, uint32_t first, uint32_t count) {
-    for (uint32_t id = first; id < first + count; id++)
-        app_put(app, id);
-}
-
-/* With no time for chores or upkeep between them. */
-static void store_in_a_row(uint32_t first, uint32_t count) {
-    for (uint32_t id = first; id < first + count; id++) {
-        struct store_req req = {.key = app_key(&users, id), .value = app_value(&users, id)};
-        assert_int_equal(cache_store(ctx, &req, &result), CACHE_OK);
-    }
-}
-
-/* Until the cache evicts although it compresses. Ids from 100000 are left unused. */
-static void fill_until_short(void) {
-    open_compressing(LIMIT);
-    app_run(&users, 4 * FITS_COMPRESSED, 5 * FITS_COMPRESSED);
-    assert_true(GROUP_COUNTED(evictions) > 0 && COUNTED(compressed_items) > FITS_COMPRESSED);
-}
-
-static uint32_t count_compressed_from(uint32_t first, uint32_t count) {
-    return app_count_compressed(&users, first + count) - app_count_compressed(&users, first);
-}
 
 /* Who pays */
 
@@ -195,97 +158,6 @@ TEST(a_key_that_is_written_often_is_not_compressed_each_time) {
     assert_true(compressed < 1500);
 }
 
-/* When it is done */
-
-TEST(a_new_value_is_compressed_after_its_store_and_not_during_it) {
-    fill_until_short();
-    uint32_t compressed = 0;
-    for (uint32_t id = 100000; id < 100200; id++) {
-        store_in_a_row(id, 1);
-        assert_int_equal(app_packing(&users, id), 0);
-        do_chores();
-        compressed += app_packing(&users, id) != 0;
-    }
-    assert_in_range(compressed, 190, 200);
-}
-
-TEST(stores_that_leave_no_time_for_chores_are_compressed_a_little_later) {
-    fill_until_short();
-    store_in_a_row(100000, 1000);
-    assert_in_range(count_compressed_from(100000, 1000), 900, 999);
-    assert_int_equal(COUNTED(compressions_skipped), 0);
-}
-
-/* Otherwise keys would age several times too fast, and lose their protection early. */
-TEST(the_policy_counts_new_items_at_their_compressed_size) {
-    fill_until_short();
-    uint32_t generation = policy.generation;
-    flood(&users, 100000, (uint32_t)GROUP_COUNTED(curr_items) / 4);
-    assert_in_range(policy.generation - generation, 5, 10); /* A quarter of the memory is 8. */
-}
-
-TEST(an_overloaded_thread_compresses_only_in_its_chores) {
-    fill_until_short();
-    cache_set_overloaded(ctx, true);
-    uint64_t compressions = COUNTED(compressions);
-    store_in_a_row(100000, 1000);
-    assert_int_equal(COUNTED(compressions), compressions);
-    assert_in_range(COUNTED(compressions_skipped), 900, 999);
-    do_chores();
-    assert_int_equal(COUNTED(compressions) - compressions, 1000 - COUNTED(compressions_skipped));
-
-    cache_set_overloaded(ctx, false);
-    store_in_a_row(200000, 1000);
-    assert_in_range(count_compressed_from(200000, 1000), 900, 999);
-}
-
-TEST(an_overloaded_thread_that_only_reads_keeps_its_items) {
-    fill_until_short();
-    cache_set_overloaded(ctx, true);
-    uint64_t items = GROUP_COUNTED(curr_items), promoted = COUNTED(decompressed_items);
-    for (uint32_t id = 0; id < 12000; id++) {
-        for (int hit = 0; hit < 200; hit++)
-            get_and_copy((struct get_req){.key = app_key(&users, id)});
-    }
-    assert_true((COUNTED(decompressed_items) - promoted) * RECORD > LIMIT / 4);
-    assert_true(GROUP_COUNTED(curr_items) > items * 4 / 5); /* Hot items take their usual share. */
-}
-
-TEST(an_overloaded_thread_evicts_nothing_from_a_cache_that_holds_all_its_keys) {
-    fill_with_users();
-    flood(&users, 0, FITS_COMPRESSED);
-    cache_set_overloaded(ctx, true);
-    uint64_t evictions = GROUP_COUNTED(evictions), random = 0;
-    for (uint32_t i = 0; i < 40 * FITS_COMPRESSED; i++) {
-        uint32_t id = random_below(&random, FITS_COMPRESSED);
-        if (i % 10 == 0)
-            store_in_a_row(id, 1);
-        else
-            assert_int_equal(get_and_copy((struct get_req){.key = app_key(&users, id)}), CACHE_OK);
-    }
-    assert_int_equal(GROUP_COUNTED(evictions), evictions);
-    assert_true(COUNTED(decompressed_items) > 1000);
-}
-
-TEST(an_overloaded_thread_that_also_stores_makes_much_used_items_plain_at_once) {
-    fill_until_short();
-    uint32_t id = app_find_compressed(&users, 0);
-    cache_set_overloaded(ctx, true);
-    assert_true(app_has(&users, id)); /* which protects it */
-    store_in_a_row(100000, 400);
-    for (int hit = 0; hit < POLICY_USES; hit++)
-        assert_int_equal(get_and_copy((struct get_req){.key = app_key(&users, id)}), CACHE_OK);
-    assert_int_equal(app_packing(&users, id), 0);
-}
-
-TEST(without_evictions_an_overloaded_thread_compresses_as_ever) {
-    fill_with_users();
-    settings.evictions = false;
-    cache_set_overloaded(ctx, true);
-    store_in_a_row(100000, 1000);
-    assert_int_equal(COUNTED(compressions_skipped), 0);
-}
-
 /* Learning */
 
 /* The thorough level shows in its larger tables. */
@@ -389,19 +261,6 @@ TEST(no_value_meets_a_dictionary_from_before_a_flush) {
     assert_int_equal(COUNTED(compressed_items), 0);
     pass_seconds(60); /* One may have been trained on the new values, and goes as it is not used. */
     settle();
-    assert_int_equal(COUNTED(dictionaries), 0);
-}
-
-TEST(a_backlog_from_before_a_flush_keeps_no_old_dictionary) {
-    fill_until_short();
-    store_in_a_row(100000, 10);
-    assert_false(backlog_is_empty(ctx));
-    assert_true(cache_flush(ctx, 0));
-    store_in_a_row(100000, 10);
-    do_chores();
-    pass_seconds(2);
-    settle();
-    assert_true(app_has(&users, 100000));
     assert_int_equal(COUNTED(dictionaries), 0);
 }
 
@@ -600,14 +459,6 @@ int main(void) {
         CACHE_TEST(the_recent_copy_of_an_overwritten_value_is_never_served),
         CACHE_TEST(plain_items_take_a_small_share_however_many_have_been_hot),
         CACHE_TEST(a_key_that_is_written_often_is_not_compressed_each_time),
-        CACHE_TEST(a_new_value_is_compressed_after_its_store_and_not_during_it),
-        CACHE_TEST(stores_that_leave_no_time_for_chores_are_compressed_a_little_later),
-        CACHE_TEST(the_policy_counts_new_items_at_their_compressed_size),
-        CACHE_TEST(an_overloaded_thread_compresses_only_in_its_chores),
-        CACHE_TEST(an_overloaded_thread_that_only_reads_keeps_its_items),
-        CACHE_TEST(an_overloaded_thread_evicts_nothing_from_a_cache_that_holds_all_its_keys),
-        CACHE_TEST(an_overloaded_thread_that_also_stores_makes_much_used_items_plain_at_once),
-        CACHE_TEST(without_evictions_an_overloaded_thread_compresses_as_ever),
         CACHE_TEST(long_values_that_take_much_memory_get_the_thorough_level),
         CACHE_TEST(several_kinds_are_learned_at_once_under_one_prefix),
         CACHE_TEST(prefixes_whose_values_look_alike_share_a_dictionary),
@@ -615,7 +466,6 @@ int main(void) {
         CACHE_TEST(it_learns_again_when_the_values_change),
         CACHE_TEST(a_dictionary_goes_with_its_last_item),
         CACHE_TEST(no_value_meets_a_dictionary_from_before_a_flush),
-        CACHE_TEST(a_backlog_from_before_a_flush_keeps_no_old_dictionary),
         CACHE_TEST(users_who_may_not_read_each_others_keys_share_no_dictionary),
         CACHE_TEST(turning_it_off_leaves_items_readable),
         CACHE_TEST(without_evictions_items_are_compressed_before_a_store_is_refused),
